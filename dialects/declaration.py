@@ -1,0 +1,189 @@
+"""How an op is declared: a class whose fields are its operands and attributes.
+
+IRDL cannot declare a terminator in MLIR 22, so to MLIR these ops are unregistered, and `verifier.py` checks them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from mlir import ir
+from mlir.dialects._ods_common import _cext
+
+from hlokit.dialects.diagnostics import op_error
+from hlokit.dialects.literals import dense_attribute
+from hlokit.dialects.shapes import I64, Dims, Shape
+
+T = TypeVar("T")
+
+OPS: dict[str, type["Op"]] = {}
+
+
+class Attribute(Generic[T]):
+    """An attribute of an op, read as a Python value. It is optional if it has a default."""
+
+    expected: str
+
+    def __init__(self, default: T | None = None) -> None:
+        self.default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, op: "Op", owner: type) -> T:
+        attribute = op.attributes.get(self.name)
+        value = self.default if attribute is None else self.decode(attribute)
+        if value is None:
+            raise op_error(op, f"requires attribute '{self.name}': {self.expected}")
+        return value
+
+    def decode(self, attribute: ir.Attribute) -> T | None:
+        """The Python value, or None if the attribute has the wrong form."""
+        raise NotImplementedError
+
+    def encode(self, value: T) -> ir.Attribute:
+        raise NotImplementedError
+
+
+class Int(Attribute[int]):
+    expected = "an integer"
+
+    def decode(self, attribute: ir.Attribute) -> int | None:
+        return attribute.value if isinstance(attribute, ir.IntegerAttr) else None
+
+    def encode(self, value: int) -> ir.Attribute:
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
+class Ints(Attribute[Dims]):
+    expected = "a list of integers, such as dense<[0, 1]> : tensor<2xi64>"
+
+    def decode(self, attribute: ir.Attribute) -> Dims | None:
+        if isinstance(attribute, ir.DenseI64ArrayAttr):
+            return tuple(attribute)
+        is_list = isinstance(attribute, ir.DenseIntElementsAttr) and attribute.type.rank <= 1
+        if is_list and str(attribute.type.element_type) in ("i64", "i32", "index"):
+            return tuple(attribute[place] for place in range(len(attribute)))
+        return None
+
+    def encode(self, value: Sequence[int]) -> ir.Attribute:
+        return dense_attribute(np.array(value), Shape((len(value),), I64))
+
+
+class Choice(Attribute[str]):
+    def __init__(self, *choices: str, default: str | None = None) -> None:
+        super().__init__(default)
+        self.choices = choices
+        self.expected = "one of " + ", ".join(f'"{choice}"' for choice in choices)
+
+    def decode(self, attribute: ir.Attribute) -> str | None:
+        return attribute.value if isinstance(attribute, ir.StringAttr) and attribute.value in self.choices else None
+
+    def encode(self, value: str) -> ir.Attribute:
+        return ir.StringAttr.get(value)
+
+
+class Symbol(Attribute[str]):
+    expected = "a symbol, such as @f"
+
+    def decode(self, attribute: ir.Attribute) -> str | None:
+        return attribute.value if isinstance(attribute, ir.FlatSymbolRefAttr) else None
+
+    def encode(self, value: str) -> ir.Attribute:
+        return ir.FlatSymbolRefAttr.get(value)
+
+
+class Dense(Attribute[ir.Attribute]):
+    expected = "dense elements, such as dense<1.0> : tensor<f32>"
+
+    def decode(self, attribute: ir.Attribute) -> ir.Attribute | None:
+        return attribute if isinstance(attribute, ir.DenseElementsAttr) else None
+
+    def encode(self, value: ir.Attribute) -> ir.Attribute:
+        return value
+
+
+
+class Operand:
+    """A named operand. Its position is its place among the operands of the class."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.position = [field for field in vars(owner).values() if isinstance(field, Operand)].index(self)
+
+    def __get__(self, op: "Op", owner: type) -> ir.Value:
+        return op.operands[self.position]
+
+
+class Op(ir.OpView):
+    """The base of every op of ours. `class AOp(Op, name="dialect.a")` declares and registers one."""
+
+    OPERATION_NAME: ClassVar[str]
+    declared_attributes: ClassVar[dict[str, Attribute[Any]]] = {}
+    operand_count: ClassVar[int] = 0
+    variadic: ClassVar[bool] = False  # If so, more operands may follow the named ones.
+    region_count: ClassVar[int] = 0
+    is_terminator: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        fields = vars(cls)
+        cls.declared_attributes = cls.declared_attributes | {
+            key: field for key, field in fields.items() if isinstance(field, Attribute)
+        }
+        cls.operand_count = sum(isinstance(field, Operand) for field in fields.values()) or cls.operand_count
+        if name:
+            cls.OPERATION_NAME = name
+            OPS[name] = cls
+            _cext.globals._register_operation_impl(name, cls, replace=True)
+
+    @classmethod
+    def create(
+        cls, operands: Iterable[ir.Value] = (), results: Sequence[ir.Type] = (), /, **attributes: object
+    ) -> Self:
+        """Insert an op at the current insertion point, unchecked and with empty regions."""
+        encoded = {key: cls.declared_attributes[key].encode(value) for key, value in attributes.items()}
+        return create_op(cls.OPERATION_NAME, operands, results, encoded, cls.region_count)
+
+    @property
+    def body(self) -> ir.Block:
+        return self.regions[0].blocks[0]
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        return list(self.operands)
+
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise op_error(self, message)
+
+    def check_structure(self) -> None:
+        """Check the counts of operands, regions and blocks, and the forms of the attributes."""
+        count, wanted = len(self.inputs), self.operand_count
+        self.require(
+            count == wanted or (self.variadic and count > wanted),
+            f"takes {'at least ' * self.variadic}{wanted} input(s), but has {count}",
+        )
+        self.require(len(self.regions) == self.region_count, f"takes {self.region_count} region(s)")
+        self.require(all(len(region.blocks) == 1 for region in self.regions), "takes one block in each region")
+        self.require(not len(self.successors), "takes no successors")
+        for name in self.declared_attributes:
+            getattr(self, name)
+
+    def check(self) -> None:
+        """Raise a CompileError if the op is invalid. Its structure and its regions are checked already."""
+
+
+class Terminator(Op):
+    is_terminator = True
+
+    def check(self) -> None:
+        self.require(not len(self.results), "has no results")
+
+
+def create_op(
+    name: str,
+    operands: Iterable[ir.Value] = (),
+    results: Sequence[ir.Type] = (),
+    attributes: Mapping[str, ir.Attribute] | None = None,
+    regions: int = 0,
+) -> Any:
+    return ir.Operation.create(name, results, list(operands), attributes, regions=regions).opview

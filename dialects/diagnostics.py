@@ -1,0 +1,45 @@
+"""Errors at MLIR locations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlir import ir
+
+from hlokit.errors import CompileError
+
+# What MLIR calls the file when it parses a string.
+NAMELESS_FILE = "-"
+
+
+def describe(location: ir.Location) -> str | None:
+    """The innermost `file:line:column` in a location, else its name, else None."""
+    if location.is_a_file():
+        return f"{location.filename}:{location.start_line}:{location.start_col}"
+    if location.is_a_name():
+        return describe(location.child_loc) or location.name_str
+    if location.is_a_callsite():
+        return describe(location.callee) or describe(location.caller)
+    return next(filter(None, map(describe, location.locations)), None) if location.is_a_fused() else None
+
+
+def op_error(op: ir.OpView | ir.Operation, message: str) -> CompileError:
+    return CompileError(f"'{op.operation.name}' op {message}", describe(op.location))
+
+
+def from_mlir_error(error: ir.MLIRError) -> CompileError:
+    """The first diagnostic of an error from MLIR, be it ours or jaxlib's."""
+    if not error.error_diagnostics:
+        return CompileError(error.message)
+    first = error.error_diagnostics[0]
+    return CompileError(first.message, describe(first.location))
+
+
+@contextmanager
+def located_at(location: ir.Location) -> Iterator[None]:
+    """Give the location to the ops built inside, and to errors raised without one."""
+    try:
+        with location:
+            yield
+    except CompileError as error:
+        error.location = error.location or describe(location)
+        raise

@@ -1,0 +1,168 @@
+"""Imports StableHLO, CHLO and today's MHLO.
+
+jaxlib's own MLIR parses and verifies the program, and lowers CHLO. Its IR is then walked, and ours built beside it:
+the two MLIRs do not agree on every printed form, so text cannot carry a whole program across.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir as jax_ir
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, stablehlo
+from jaxlib.mlir.dialects import mhlo as jax_mhlo
+from jaxlib.mlir.passmanager import PassManager
+from mlir import ir
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.declaration import OPS, Ints, create_op
+from hlokit.dialects.diagnostics import from_mlir_error, located_at
+from hlokit.dialects.literals import dense_attribute
+from hlokit.dialects.shapes import BF16, shape_of
+from hlokit.dialects.traversal import walk
+from hlokit.dialects.verifier import check_array_type
+from hlokit.errors import CompileError
+
+# MHLO has these functions and StableHLO does not. CHLO knows how to expand them.
+_CHLO_FUNCTIONS = {f"mhlo.{name}" for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh")}
+
+
+@cache
+def _dialect_registry() -> Any:
+    stablehlo.register_stablehlo_passes()
+    registry = jax_ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    return registry
+
+
+def import_module(data: bytes) -> ir.Module:
+    """Build our form of a program in the current context, from text, bytecode or a portable artifact."""
+    with jax_ir.Context() as context:
+        context.enable_multithreading(False)
+        context.append_dialect_registry(_dialect_registry())
+        context.allow_unregistered_dialects = True
+        for register in stablehlo.register_dialect, chlo.register_dialect, jax_mhlo.register_mhlo_dialect:
+            register(context)
+        try:
+            source = _parse(data, context)
+            _lower_to_core(source)
+        except jax_ir.MLIRError as error:
+            raise from_mlir_error(error) from None
+        translator = _Translator()
+        module = ir.Module.create(translator.location(source.operation))
+        with ir.InsertionPoint(module.body):
+            translator.translate_block(source.body)
+        return module
+
+
+def _parse(data: bytes, context: Any) -> Any:
+    if b"StableHLO_v" not in data[:32]:
+        return jax_ir.Module.parse(data)
+    try:
+        with context.attach_diagnostic_handler(lambda _: True):
+            return stablehlo.deserialize_portable_artifact(context, data)
+    except ValueError:
+        raise CompileError("this StableHLO artifact is damaged, or newer than the installed jaxlib") from None
+
+
+def _lower_to_core(module: Any) -> None:
+    names = set()
+    for op in walk(module.operation):
+        name = op.operation.name
+        if name in _CHLO_FUNCTIONS:
+            name = name.replace("mhlo", "chlo")
+            function = jax_ir.Operation.create(
+                name, [op.result.type], list(op.operands), loc=op.location, ip=jax_ir.InsertionPoint(op)
+            )
+            op.result.replace_all_uses_with(function.result)
+            op.erase()
+        names.add(name)
+    passes = ["func.func(stablehlo-legalize-composite-to-call)"] * ("stablehlo.composite" in names)
+    passes += ["func.func(chlo-legalize-to-stablehlo)"] * any(name.startswith("chlo.") for name in names)
+    if passes:
+        PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
+
+
+def _import_broadcast(op: Any, operand: ir.Value) -> ir.Value:
+    dims = op.result.type.shape
+    return mhlo.broadcast_in_dim(operand, dims, range(len(dims) - shape_of(operand).rank, len(dims)))
+
+
+# Ops that have no twin in our dialect, by what they become.
+_EXPANSIONS: dict[str, Callable[..., ir.Value]] = {
+    "mhlo.broadcast": _import_broadcast,
+    "mhlo.real": lambda op, operand: operand,
+    "mhlo.imag": lambda op, operand: mhlo.constant(0, shape_of(operand)),
+    "mhlo.get_dimension_size": lambda op, operand: mhlo.constant(
+        shape_of(operand).dims[op.attributes["dimension"].value], shape_of(ir.Type.parse("tensor<i32>"))
+    ),
+}
+
+
+class _Translator:
+    def __init__(self) -> None:
+        self.values: dict[Any, ir.Value] = {}
+        self.types: dict[Any, ir.Type] = {}
+
+    def location(self, op: Any) -> ir.Location:
+        return ir.Location.from_attr(ir.Attribute.parse(str(op.location)))
+
+    def type(self, foreign: Any) -> ir.Type:
+        if foreign not in self.types:
+            self.types[foreign] = ir.Type.parse(str(foreign))
+            check_array_type(self.types[foreign])
+        return self.types[foreign]
+
+    def attribute(self, foreign: Any) -> ir.Attribute:
+        if isinstance(foreign, jax_ir.DenseI64ArrayAttr):
+            return Ints().encode(list(foreign))
+        if isinstance(foreign, jax_ir.DenseElementsAttr) and not foreign.is_splat and "index" not in str(foreign.type):
+            shape = shape_of(self.type(foreign.type))
+            if shape.element is not BF16:  # It has no buffer view, but does print in a form that both MLIRs read.
+                return dense_attribute(np.array(foreign), shape)
+        text = str(foreign)
+        if text.startswith("dense_resource"):
+            raise CompileError("unsupported constant: write its elements as dense<...>, not as a resource")
+        enumerator = re.fullmatch(r"#(?:stablehlo|mhlo)<\w+ (\w+)>", text)
+        return ir.StringAttr.get(enumerator[1]) if enumerator else ir.Attribute.parse(text)
+
+    def translate_block(self, block: Any) -> None:
+        for op in block.operations:
+            with located_at(self.location(op)):
+                self.values.update(zip(op.results, self.translate(op), strict=True))
+
+    def translate(self, op: Any) -> list[ir.Value]:
+        foreign_name = op.operation.name
+        name = re.sub(r"^stablehlo\.", "mhlo.", foreign_name).replace("func.call", "mhlo.call")
+        if name not in OPS and name not in _EXPANSIONS and not name.startswith(("func.", "memref.")):
+            raise CompileError(f"unsupported op '{foreign_name}'")
+        if any(operand not in self.values for operand in op.operands):
+            raise CompileError(f"'{foreign_name}' op uses a value before it is defined")
+        operands = [self.values[operand] for operand in op.operands]
+        results = [self.type(result.type) for result in op.results]
+        if name in _EXPANSIONS:
+            return [_EXPANSIONS[name](op, *operands)]
+        if foreign_name in ("stablehlo.reduce", "mhlo.reduce"):
+            operands = self.promoted(operands, op)
+        wanted = OPS[name].declared_attributes if name in OPS else op.attributes
+        attributes = {key: self.attribute(op.attributes[key]) for key in wanted if key in op.attributes}
+        new = create_op(name, operands, results, attributes, len(op.regions))
+        for region, new_region in zip(op.regions, new.regions, strict=True):
+            for block in region.blocks:
+                types = [self.type(argument.type) for argument in block.arguments]
+                new_block = new_region.blocks.append(*types)
+                self.values.update(zip(block.arguments, new_block.arguments, strict=True))
+                with ir.InsertionPoint(new_block):
+                    self.translate_block(block)
+        return list(new.results)
+
+    def promoted(self, operands: list[ir.Value], op: Any) -> list[ir.Value]:
+        """StableHLO lets a combiner work in wider types than its operands have. Ours does not."""
+        elements = [shape_of(self.type(argument.type)).element for argument in op.regions[0].blocks[0].arguments]
+        return [
+            operand if shape_of(operand).element is element else mhlo.convert(operand, element)
+            for operand, element in zip(operands, elements, strict=True)
+        ]

@@ -1,0 +1,8 @@
+"""The mhlo dialect: ops on tensors. Each op is a class, beside a function that builds it."""
+
+# ruff: noqa: F403
+from hlokit.dialects.mhlo.base import *
+from hlokit.dialects.mhlo.elementwise import *
+from hlokit.dialects.mhlo.movement import *
+from hlokit.dialects.mhlo.reduction import *
+from hlokit.dialects.mhlo.structure import *

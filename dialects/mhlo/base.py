@@ -1,0 +1,115 @@
+"""What the mhlo ops have in common."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
+
+from mlir import ir
+
+from hlokit.dialects.declaration import Op, Terminator
+from hlokit.dialects.shapes import Dims, Shape, leaf_types, shape_of
+from hlokit.errors import CompileError
+
+
+class PureOp(Op):
+    """An op with no side effects: it may be merged with its twin, or dropped if unused."""
+
+    def check_structure(self) -> None:
+        super().check_structure()
+        types = [leaf for value in (*self.operands, *self.results) for leaf in leaf_types(value.type)]
+        for type_ in types if self.operation.name.startswith("mhlo.") else ():
+            self.require(isinstance(type_, ir.RankedTensorType), f"works on ranked tensors, but got '{type_}'")
+
+
+class ArrayOp(PureOp):
+    """An op from arrays to arrays. Each has an lmhlo twin, which writes its results to further operands.
+
+    The twin is checked by viewing it through the same class, so the code here reads `inputs` and `outputs`
+    rather than `operands` and `results`.
+    """
+
+    mnemonic: ClassVar[str]
+
+    def __init_subclass__(cls, mnemonic: str | None = None) -> None:
+        super().__init_subclass__(mnemonic and f"mhlo.{mnemonic}")
+        if mnemonic:
+            cls.mnemonic = mnemonic
+
+    @classmethod
+    def build(cls, inputs: Iterable[ir.Value], declared: Shape | None = None, /, **attributes: object) -> ir.Value:
+        """Insert a checked op with one result. `declared` gives whatever of its type does not follow from the rest."""
+        inputs = list(inputs)
+        placeholder = declared or shape_of(inputs[0])
+        return cls.create(inputs, [placeholder.tensor()], **attributes).infer_results().result
+
+    def infer_results(self) -> Self:
+        """Give a new op its result types, or erase it if it is invalid."""
+        try:
+            for result, shape in zip(self.results, self._inferred(), strict=True):
+                result.set_type(shape.tensor())
+        except CompileError:
+            self.erase()
+            raise
+        return self
+
+    def output_count(self) -> int:
+        """How many arrays the op makes."""
+        return 1
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        operands = list(self.operands)
+        return operands if len(self.results) else operands[: len(operands) - self.output_count()]
+
+    @property
+    def outputs(self) -> list[ir.Value]:
+        return list(self.results) or list(self.operands)[len(self.inputs) :]
+
+    @property
+    def shape(self) -> Shape:
+        """The declared shape of the first output."""
+        return shape_of(leaf_types(self.outputs[0].type)[0])
+
+    def infer(self) -> Shape | list[Shape]:
+        """Check the inputs and attributes, and give the output shapes that follow from them."""
+        raise NotImplementedError
+
+    def _inferred(self) -> list[Shape]:
+        shapes = self.infer()
+        return [shapes] if isinstance(shapes, Shape) else shapes
+
+    def check_structure(self) -> None:
+        if self.operation.name.startswith("mhlo."):
+            self.require(len(self.results), "needs a result")
+        self.require(self.outputs, "needs an output operand")
+        super().check_structure()
+
+    def output_types(self) -> list[ir.Type]:
+        return [output.type for output in self.outputs]
+
+    def check(self) -> None:
+        declared = [shape_of(type_) for type_ in self.output_types()]
+        inferred = self._inferred()
+        self.require(declared == inferred, f"gives {_listed(inferred)}, but is declared to give {_listed(declared)}")
+
+    def require_dimensions(self, name: str, dimensions: Dims, rank: int) -> None:
+        distinct = len(set(dimensions)) == len(dimensions)
+        self.require(
+            distinct and all(0 <= dimension < rank for dimension in dimensions),
+            f"needs '{name}' to be distinct dimensions below {rank}, but got {list(dimensions)}",
+        )
+
+    def require_one_per_dimension(self, rank: int, *names: str) -> None:
+        for name in names:
+            self.require(len(getattr(self, name)) == rank, f"needs {rank} value(s) in '{name}', one for each dimension")
+
+
+def _listed(shapes: Sequence[Shape]) -> str:
+    return ", ".join(f"<{shape}>" for shape in shapes)
+
+
+class ReturnOp(Terminator, name="mhlo.return"):
+    variadic = True
+
+
+def return_(values: Iterable[ir.Value]) -> None:
+    ReturnOp.create(values)

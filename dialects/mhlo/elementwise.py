@@ -1,0 +1,186 @@
+"""Ops whose result at an index depends only on their operands at that index."""
+
+import types
+from typing import ClassVar, Literal, get_args
+
+from mlir import ir
+
+from hlokit.dialects.declaration import Choice, Operand
+from hlokit.dialects.mhlo.base import ArrayOp
+from hlokit.dialects.shapes import BOOL, ElementType, Kind, Shape, shape_of
+
+
+class ElementwiseOp(ArrayOp):
+    accepts: ClassVar[Kind] = Kind.ANY
+    gives: ClassVar[ElementType | None] = None  # None for the operands' own element type.
+    commutative: ClassVar[bool] = False
+    cost: ClassVar[int] = 1  # Roughly, the instructions for one element. Fusion weighs recomputation by it.
+
+    def common_shape(self, *values: ir.Value) -> Shape:
+        first, *others = map(shape_of, values)
+        for other in others:
+            self.require(other == first, f"needs operands of one type, but got <{first}> and <{other}>")
+        self.require(first.element.kind in self.accepts, f"is not defined for {first.element} elements")
+        return first
+
+    def infer(self) -> Shape:
+        shape = self.common_shape(*self.inputs)
+        return Shape(shape.dims, self.gives or shape.element)
+
+
+class _Builder:
+    """Declares an elementwise op, and builds it when called."""
+
+    arity: ClassVar[int]
+
+    def __init__(self, mnemonic: str, accepts: Kind, **traits: object) -> None:
+        fields = {"accepts": accepts, "operand_count": self.arity, "__module__": __name__, **traits}
+        name = mnemonic.title().replace("_", "") + "Op"
+        self.op: type[ElementwiseOp] = types.new_class(
+            name, (ElementwiseOp,), {"mnemonic": mnemonic}, lambda namespace: namespace.update(fields)
+        )
+
+
+class Unary(_Builder):
+    arity = 1
+
+    def __call__(self, operand: ir.Value) -> ir.Value:
+        return self.op.build([operand])
+
+
+class Binary(_Builder):
+    arity = 2
+
+    def __call__(self, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+        return self.op.build([lhs, rhs])
+
+
+abs_ = Unary("abs", Kind.SIGNED | Kind.FLOAT)
+cbrt = Unary("cbrt", Kind.FLOAT, cost=30)
+ceil = Unary("ceil", Kind.FLOAT)
+copy = Unary("copy", Kind.ANY, cost=0)
+cosine = Unary("cosine", Kind.FLOAT, cost=40)
+count_leading_zeros = Unary("count_leading_zeros", Kind.INTEGER)
+exponential = Unary("exponential", Kind.FLOAT, cost=10)
+exponential_minus_one = Unary("exponential_minus_one", Kind.FLOAT, cost=25)
+floor = Unary("floor", Kind.FLOAT)
+is_finite = Unary("is_finite", Kind.FLOAT, gives=BOOL)
+log = Unary("log", Kind.FLOAT, cost=25)
+log_plus_one = Unary("log_plus_one", Kind.FLOAT, cost=30)
+logistic = Unary("logistic", Kind.FLOAT, cost=16)
+negate = Unary("negate", Kind.NUMBER)
+not_ = Unary("not", Kind.BITS)
+popcnt = Unary("popcnt", Kind.INTEGER)
+round_nearest_afz = Unary("round_nearest_afz", Kind.FLOAT, cost=4)
+round_nearest_even = Unary("round_nearest_even", Kind.FLOAT)
+rsqrt = Unary("rsqrt", Kind.FLOAT, cost=6)
+sign = Unary("sign", Kind.SIGNED | Kind.FLOAT, cost=4)
+sine = Unary("sine", Kind.FLOAT, cost=40)
+sqrt = Unary("sqrt", Kind.FLOAT, cost=6)
+tan = Unary("tan", Kind.FLOAT, cost=40)
+tanh = Unary("tanh", Kind.FLOAT, cost=20)
+
+add = Binary("add", Kind.ANY, commutative=True)
+and_ = Binary("and", Kind.BITS, commutative=True)
+atan2 = Binary("atan2", Kind.FLOAT, cost=50)
+divide = Binary("divide", Kind.NUMBER, cost=8)
+maximum = Binary("maximum", Kind.ANY, commutative=True)
+minimum = Binary("minimum", Kind.ANY, commutative=True)
+multiply = Binary("multiply", Kind.ANY, commutative=True)
+or_ = Binary("or", Kind.BITS, commutative=True)
+power = Binary("power", Kind.NUMBER, cost=80)
+remainder = Binary("remainder", Kind.NUMBER, cost=30)
+shift_left = Binary("shift_left", Kind.INTEGER)
+shift_right_arithmetic = Binary("shift_right_arithmetic", Kind.INTEGER)
+shift_right_logical = Binary("shift_right_logical", Kind.INTEGER)
+subtract = Binary("subtract", Kind.NUMBER)
+xor = Binary("xor", Kind.BITS, commutative=True)
+
+
+def identity_of(mnemonic: str, element: ElementType) -> float:
+    """The value that a commutative op combines with any other, bit for bit, to give that other."""
+    all_ones = -1 if element.kind is Kind.SIGNED else element.highest
+    zero = -0.0 if element.is_float else 0
+    by_op = {"add": zero, "multiply": 1, "maximum": element.lowest, "minimum": element.highest}
+    return (by_op | {"and": all_ones, "or": 0, "xor": 0})[mnemonic]
+
+
+Direction = Literal["EQ", "NE", "LT", "LE", "GT", "GE"]
+
+
+class CompareOp(ElementwiseOp, mnemonic="compare"):
+    lhs = Operand()
+    rhs = Operand()
+    comparison_direction = Choice(*get_args(Direction))
+    compare_type = Choice("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED", default="NOTYPE")
+    gives = BOOL
+
+    def infer(self) -> Shape:
+        shape, element = super().infer(), shape_of(self.lhs).element
+        kinds = {"NOTYPE": Kind.ANY, "SIGNED": Kind.SIGNED, "UNSIGNED": Kind.UNSIGNED | Kind.BOOL}
+        fits = element.kind in kinds.get(self.compare_type, Kind.FLOAT)
+        self.require(fits, f"cannot compare {element} elements as {self.compare_type}")
+        return shape
+
+
+def compare(lhs: ir.Value, direction: Direction, rhs: ir.Value) -> ir.Value:
+    return CompareOp.build([lhs, rhs], comparison_direction=direction)
+
+
+class SelectOp(ElementwiseOp, mnemonic="select"):
+    predicate = Operand()
+    on_true = Operand()
+    on_false = Operand()
+
+    def infer(self) -> Shape:
+        shape = self.common_shape(self.on_true, self.on_false)
+        allowed = Shape((), BOOL), Shape(shape.dims, BOOL)
+        self.require(shape_of(self.predicate) in allowed, f"needs a predicate of type <i1> or <{allowed[1]}>")
+        return shape
+
+
+def select(predicate: ir.Value, on_true: ir.Value, on_false: ir.Value) -> ir.Value:
+    return SelectOp.build([predicate, on_true, on_false])
+
+
+class ClampOp(ElementwiseOp, mnemonic="clamp"):
+    low = Operand()
+    operand = Operand()
+    high = Operand()
+    cost = 2
+
+    def infer(self) -> Shape:
+        shape = shape_of(self.operand)
+        for bound in self.low, self.high:
+            allowed = shape_of(bound) in (shape, shape.with_dims(()))
+            self.require(allowed, f"needs bounds of type <{shape.element}> or <{shape}>")
+        return shape
+
+
+def clamp(low: ir.Value, operand: ir.Value, high: ir.Value) -> ir.Value:
+    return ClampOp.build([low, operand, high])
+
+
+class ConvertOp(ElementwiseOp, mnemonic="convert"):
+    operand = Operand()
+
+    def infer(self) -> Shape:
+        return Shape(shape_of(self.operand).dims, self.shape.element)
+
+
+def convert(operand: ir.Value, element: ElementType) -> ir.Value:
+    return ConvertOp.build([operand], Shape((), element))
+
+
+class BitcastConvertOp(ElementwiseOp, mnemonic="bitcast_convert"):
+    operand = Operand()
+    cost = 0
+
+    def infer(self) -> Shape:
+        source, target = shape_of(self.operand), self.shape.element
+        self.require(source.element.bits == target.bits, "is supported only between element types of the same width")
+        return Shape(source.dims, target)
+
+
+def bitcast_convert(operand: ir.Value, element: ElementType) -> ir.Value:
+    return BitcastConvertOp.build([operand], Shape((), element))

@@ -1,0 +1,103 @@
+"""Reductions, and the combiners that they hold."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from mlir import ir
+
+from hlokit.dialects.declaration import Ints
+from hlokit.dialects.mhlo.base import ArrayOp, ReturnOp, return_
+from hlokit.dialects.shapes import Dims, Shape, leaf_types, shape_of
+from hlokit.dialects.traversal import terminator
+
+# Given the values on the left and then those on the right, builds the combined ones.
+CombinerBuilder = Callable[..., ir.Value | Sequence[ir.Value]]
+
+
+class CombiningOp(ArrayOp):
+    """An op whose region combines two groups of scalars into one."""
+
+    region_count = 1
+    variadic = True
+
+    def output_types(self) -> list[ir.Type]:
+        """Older programs give several results as one tuple."""
+        types = super().output_types()
+        return leaf_types(types[0]) if len(types) == 1 else types
+
+    def add_combiner(self, scalars: Sequence[Shape], build: CombinerBuilder) -> None:
+        block = self.regions[0].blocks.append(*(scalar.tensor() for scalar in [*scalars, *scalars]))
+        with ir.InsertionPoint(block):
+            combined = build(*block.arguments)
+            return_([combined] if isinstance(combined, ir.Value) else combined)
+
+    def check_combiner(self, scalars: Sequence[Shape]) -> None:
+        end, arguments = terminator(self.body), list(self.body.arguments.types)
+        if isinstance(end, ReturnOp):
+            wanted = [scalar.tensor() for scalar in scalars]
+            returned = [value.type for value in end.operands]
+            matches = (leaf_types(returned[0]) if len(returned) == 1 else returned) == wanted
+            self.require(matches, f"needs a body that returns ({', '.join(map(str, wanted))})")
+            wanted *= 2
+        else:
+            in_buffer_form = not len(self.results) and end.operation.name == "lmhlo.terminator"
+            self.require(in_buffer_form, "needs a body that ends in 'mhlo.return'")
+            wanted = [scalar.memref() for scalar in scalars] * 3  # Left, right and output.
+        self.require(arguments == wanted, f"needs a body that takes ({', '.join(map(str, wanted))})")
+
+
+class ReduceOp(CombiningOp, mnemonic="reduce"):
+    """Reduce N arrays together. The operands are the arrays, then an initial value for each."""
+
+    operand_count = 2
+    dimensions = Ints()
+
+    def output_count(self) -> int:
+        return len(self.operands) // (2 if len(self.results) else 3)
+
+    @property
+    def arrays(self) -> list[ir.Value]:
+        return self.inputs[: self.output_count()]
+
+    @property
+    def init_values(self) -> list[ir.Value]:
+        return self.inputs[self.output_count() :]
+
+    @property
+    def input_dims(self) -> Dims:
+        return shape_of(self.operands[0]).dims
+
+    @property
+    def kept_dimensions(self) -> Dims:
+        reduced = self.dimensions
+        return tuple(dimension for dimension in range(len(self.input_dims)) if dimension not in reduced)
+
+    @property
+    def length(self) -> int:
+        """How many elements go into each result."""
+        dims = self.input_dims
+        return prod(dims[dimension] for dimension in self.dimensions)
+
+    def is_sibling_of(self, other: "ReduceOp") -> bool:
+        """Whether the two can be done as one reduce of all their arrays."""
+        return self.input_dims == other.input_dims and self.kept_dimensions == other.kept_dimensions
+
+    def infer(self) -> list[Shape]:
+        shapes, dims = [shape_of(array) for array in self.arrays], self.input_dims
+        self.require(len(shapes) == len(self.init_values), "needs one initial value and one output for each array")
+        self.require(all(shape.dims == dims for shape in shapes), "needs arrays with the same dimensions")
+        self.require_dimensions("dimensions", self.dimensions, len(dims))
+        scalars = [shape.with_dims(()) for shape in shapes]
+        for scalar, init in zip(scalars, self.init_values, strict=True):
+            self.require(shape_of(init) == scalar, f"needs an initial value of type <{scalar}>")
+        self.check_combiner(scalars)
+        return [shape.with_dims([dims[kept] for kept in self.kept_dimensions]) for shape in shapes]
+
+
+def reduce(
+    arrays: Sequence[ir.Value], init_values: Sequence[ir.Value], dimensions: Sequence[int], combiner: CombinerBuilder
+) -> list[ir.Value]:
+    scalars = [shape_of(init) for init in init_values]
+    op = ReduceOp.create([*arrays, *init_values], [scalar.tensor() for scalar in scalars], dimensions=dimensions)
+    op.add_combiner(scalars, combiner)
+    return list(op.infer_results().results)

@@ -1,0 +1,82 @@
+"""Ops that group values or other ops: tuples, calls and fusions."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from hlokit.dialects.declaration import Int, Operand, Symbol
+from hlokit.dialects.mhlo.base import PureOp, ReturnOp, return_
+from hlokit.dialects.shapes import is_tuple
+from hlokit.dialects.traversal import terminator, used_values, types_of
+
+
+class TupleOp(PureOp, name="mhlo.tuple"):
+    variadic = True
+
+    def check(self) -> None:
+        wanted = ir.TupleType.get_tuple(types_of(self.operands))
+        self.require(list(self.results.types) == [wanted], f"gives '{wanted}'")
+
+
+def tuple_(values: Sequence[ir.Value]) -> ir.Value:
+    return TupleOp.create(values, [ir.TupleType.get_tuple([value.type for value in values])]).result
+
+
+class GetTupleElementOp(PureOp, name="mhlo.get_tuple_element"):
+    operand = Operand()
+    index = Int()
+
+    def check(self) -> None:
+        self.require(is_tuple(self.operand), "needs a tuple")
+        self.require(0 <= self.index < self.operand.type.num_types, f"has no element {self.index} to take")
+        wanted = self.operand.type.get_type(self.index)
+        self.require(list(self.results.types) == [wanted], f"gives '{wanted}'")
+
+
+def get_tuple_element(operand: ir.Value, index: int) -> ir.Value:
+    if not 0 <= index < operand.type.num_types:
+        raise IndexError(f"'{operand.type}' has no element {index}")
+    return GetTupleElementOp.create([operand], [operand.type.get_type(index)], index=index).result
+
+
+class CallOp(PureOp, name="mhlo.call"):
+    """A call. `func.call` fails MLIR's verifier inside our regions, which it takes for symbol tables."""
+
+    variadic = True
+    callee = Symbol()
+
+    def check_callee(self, function: ir.OpView | None) -> None:
+        self.require(function is not None and not function.is_external, f"calls @{self.callee}, which is not defined")
+        called_as = ir.FunctionType.get(types_of(self.operands), list(self.results.types))
+        self.require(function is not None and function.type == called_as, f"calls @{self.callee} with the wrong types")
+
+
+def call(function: ir.OpView, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+    return list(CallOp.create(arguments, function.type.results, callee=function.sym_name.value).results)
+
+
+class FusionOp(PureOp, name="mhlo.fusion"):
+    """Ops that run together, with no array between them in memory. The body takes the operands as arguments."""
+
+    variadic = True
+    region_count = 1
+
+    def check(self) -> None:
+        end = terminator(self.body)
+        self.require(isinstance(end, ReturnOp), "needs a body that ends in 'mhlo.return'")
+        self.require(list(self.body.arguments.types) == types_of(self.operands), "needs an argument for each operand")
+        self.require(types_of(end.operands) == list(self.results.types), "gives other types than its body returns")
+        self.require(len(used_values(self)) == len(self.operands), "uses a value from outside that is not an operand")
+
+
+def fusion(operands: Sequence[ir.Value], build: Callable[..., Sequence[ir.Value]]) -> list[ir.Value]:
+    """A fusion whose body is what `build` makes of its arguments."""
+    draft = FusionOp.create(operands)
+    block = draft.regions[0].blocks.append(*(operand.type for operand in operands))
+    with ir.InsertionPoint(block):
+        results = build(*block.arguments)
+        return_(results)
+    op = FusionOp.create(operands, [result.type for result in results])
+    block.append_to(op.regions[0])
+    draft.erase()
+    return list(op.results)

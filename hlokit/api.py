@@ -1,0 +1,43 @@
+"""Compiling and running."""
+
+from typing import TYPE_CHECKING
+
+from hlokit.runtime.array import DeviceArray, as_array, place
+from hlokit.runtime.description import DeviceDescription
+from hlokit.runtime.device import get_device, started_devices
+from hlokit.runtime.executable import Executable
+from hlokit.runtime.program import ArraySpec
+
+if TYPE_CHECKING:
+    from hlokit.dialects.reader import Source
+
+
+def compile(source: "Source", device: str | None = None, *, target: DeviceDescription | None = None) -> Executable:
+    """Compile the function @main of a program.
+
+    Args:
+        source: StableHLO, CHLO, MHLO or any of hlokit's stages: as text, bytes, a Path or an `ir.Module`.
+        device: "cuda" or "emulator". The default is HLOKIT_DEVICE, else a GPU if there is one, else the emulator.
+        target: what to tune the kernels for, if not the device's own description.
+    """
+    # Imported here, so that running needs no MLIR.
+    from hlokit.dialects.reader import read_module
+    from hlokit.lowering.pipeline import compile_program
+
+    chosen = get_device(device)
+    return Executable(compile_program(read_module(source), chosen.name, target or chosen.description), chosen)
+
+
+def to_device(array: object, device: str | None = None) -> DeviceArray:
+    """Put an array on a device once, rather than at each call. A contiguous one that is there already is not copied."""
+    chosen = get_device(device)
+    chosen.activate()
+    found = as_array(array, chosen)
+    return place(found, chosen, ArraySpec.row_major(found.shape, found.dtype))
+
+
+def synchronize() -> None:
+    """Wait until all the work asked for so far is done."""
+    for device in started_devices():
+        device.activate()
+        device.synchronize()

@@ -1,0 +1,120 @@
+"""Compile a program and run its function @main, or only compile it."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+from mlir import ir
+
+from hlokit.dialects.reader import read_module
+from hlokit.errors import HlokitError
+from hlokit.lowering import pipeline
+from hlokit.lowering.thunk_builder import build_program
+from hlokit.runtime.description import DeviceDescription
+from hlokit.runtime.device import get_device
+from hlokit.runtime.executable import Executable
+from hlokit.runtime.program import ArraySpec
+from hlokit.tools.common import STANDARD_STREAM, exit_status, read_input, report, write_output
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("hlokit-run", description=__doc__)
+    parser.add_argument("file", help="StableHLO, MHLO or any of hlokit's stages; '-' for standard input")
+    parser.add_argument(
+        "--input", action="append", metavar="FILE.npy", help="once for each parameter; the default is random values"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for the random values")
+    parser.add_argument("--device", choices=["cuda", "emulator"], help="the default is a GPU if there is one")
+    parser.add_argument("--emit", choices=["thunks", "ptx", "cubin"], help="only compile, which needs no GPU")
+    parser.add_argument("--arch", help="such as sm_80; the default is the GPU's, or else sm_90")
+    parser.add_argument(
+        "-o",
+        dest="output",
+        default=STANDARD_STREAM,
+        metavar="FILE",
+        help="where to write what is emitted, or the results: one as .npy, any number as .npz",
+    )
+    return parser
+
+
+def _emit(module: ir.Module, what: str, target: DeviceDescription) -> bytes:
+    if what == "cubin":
+        return pipeline.compile_program(module, "cuda", target).binary
+    pipeline.lower_to_gpu_stage(module, target)
+    if what == "ptx":
+        return b"".join(pipeline.lower_to_ptx(module))
+    return "".join(f"{thunk}\n" for thunk in build_program(module, b"").thunks).encode()
+
+
+def _random(spec: ArraySpec, generator: np.random.Generator) -> np.ndarray:
+    if spec.dtype.kind in "biu":
+        return generator.integers(0, 2 if spec.dtype.kind == "b" else 100, spec.shape).astype(spec.dtype)
+    return generator.standard_normal(spec.shape, np.float32).astype(spec.dtype)
+
+
+def _load(path: str, spec: ArraySpec | None) -> np.ndarray:
+    try:
+        array = np.lib.format.read_array(io.BytesIO(read_input(path)[0]))
+    except (ValueError, EOFError, MemoryError) as error:
+        raise HlokitError(f"'{path}' is not a usable .npy file: {error}") from None
+    # The format has no name for bfloat16, and holds it as raw bytes.
+    is_raw = spec is not None and array.dtype.kind == spec.dtype.kind == "V" and array.itemsize == spec.dtype.itemsize
+    return array.view(spec.dtype) if spec and is_raw and not array.dtype.names else array
+
+
+def _format(results: list[np.ndarray], path: str) -> bytes:
+    if path.endswith(".npy") and len(results) != 1:
+        raise HlokitError(f"a .npy file holds one array, but there are {len(results)} results: write a .npz")
+    file = io.BytesIO()
+    if path.endswith(".npy"):
+        np.save(file, results[0])
+    elif path.endswith(".npz"):
+        np.savez(file, *results)
+    else:
+        for number, result in enumerate(results):
+            shown = result.astype(np.float32) if result.dtype.kind == "V" else result
+            file.write(f"result {number}: {ArraySpec.row_major(result.shape, result.dtype)}\n{shown}\n".encode())
+    return file.getvalue()
+
+
+def _execute(module: ir.Module, options: argparse.Namespace, target: DeviceDescription | None) -> bytes:
+    device = get_device(options.device)
+    executable = Executable(pipeline.compile_program(module, device.name, target or device.description), device)
+    specs = executable.program.parameters
+    if options.input:
+        inputs = [_load(path, specs[n] if n < len(specs) else None) for n, path in enumerate(options.input)]
+    else:
+        generator = np.random.default_rng(abs(options.seed))
+        inputs = [_random(spec, generator) for spec in specs]
+    results = executable(*inputs)
+    return _format(list(map(np.asarray, results if isinstance(results, tuple) else [results])), options.output)
+
+
+def _run(options: argparse.Namespace) -> int:
+    if options.emit == "cubin" and options.output == STANDARD_STREAM and sys.stdout.isatty():
+        raise HlokitError("a cubin is binary: name a file for it with -o")
+    target = DeviceDescription.for_arch(options.arch) if options.arch else None
+    source, name = read_input(options.file)
+    try:
+        module = read_module(source, name)
+        if options.emit:
+            output = _emit(module, options.emit, target or get_device(options.device).description)
+        else:
+            output = _execute(module, options, target)
+    except MemoryError:
+        raise HlokitError("the program's arrays do not fit in the host's memory") from None
+    except HlokitError as error:
+        report(error, source, name)
+        return 1
+    write_output(options.output, output)
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status(lambda: _run(_parser().parse_args(arguments)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,209 @@
+"""Compiles the gpu stage for the CPU, as `runtime/emulator.py` runs it.
+
+A kernel becomes a function of its buffers, the block's shared memory and the launch's state, called once for each
+thread. Every access is checked. A barrier or a shuffle suspends the thread, which makes the function a coroutine.
+"""
+
+import io
+import json
+from functools import cached_property
+
+from mlir import ir
+
+from hlokit.dialects import hlogpu
+from hlokit.dialects.declaration import create_op
+from hlokit.dialects.diagnostics import describe, located_at, op_error
+from hlokit.dialects.shapes import BF16, F32, I32, I64, U32, UNSIGNED
+from hlokit.dialects.traversal import blocks_of, rebuild, replace_op, top_level, update_function_type, walk
+from hlokit.lowering.arithmetic import ceil_div, round_up
+from hlokit.lowering.emitters.kernel import ACCESS_BYTES, WARP_SIZE
+from hlokit.lowering.emitters.registers import Reg, constant, emit, select, type_of
+from hlokit.lowering.pass_manager import run_upstream
+from hlokit.runtime.emulator import SERVICES, SITES, STATE_SIZE, TO_LLVM, Slot
+
+_STATE = f"memref<{STATE_SIZE}xi64>"
+_COORDINATES = {
+    "gpu.thread_id": Slot.THREAD,
+    "gpu.block_id": Slot.BLOCK,
+    "gpu.block_dim": Slot.THREADS,
+    "gpu.grid_dim": Slot.BLOCKS,
+}
+_EXACT = {hlogpu.DivideOp: "arith.divf", hlogpu.TanhOp: "math.tanh"}
+# Marks where a thread leaves its function, until control flow is unstructured enough to say so.
+_LEAVE = "hlokit.leave"
+
+
+def compile_for_emulator(module: ir.Module) -> bytes:
+    """Bytecode in the llvm dialect, or nothing if the module has no kernel."""
+    with module.context, ir.Location.unknown():
+        host, sites = ir.Module.create(), []
+        for kernels in top_level(module, "gpu.module"):
+            for function in kernels.regions[0].blocks[0].operations:
+                if function.operation.name != "gpu.func" or "gpu.kernel" not in function.attributes:
+                    raise op_error(function, "cannot run on the emulator, which takes only kernels at the gpu stage")
+                function.clone(ip=ir.InsertionPoint(host.body))
+        for binary in top_level(module, "gpu.binary"):
+            raise op_error(binary, "cannot run on the emulator, which takes only kernels at the gpu stage")
+        if not len(host.body.operations):
+            return b""
+        run_upstream(host, "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}")
+        threads = [_Thread(function, sites) for function in list(host.body.operations)]
+        _declare_services(host)
+        run_upstream(host, "convert-scf-to-cf")
+        for thread in threads:
+            thread.connect_exits()
+        run_upstream(host, f"convert-math-to-llvm{{approximate-log1p=false}},convert-math-to-libm,{TO_LLVM}")
+        host.operation.attributes[SITES] = ir.StringAttr.get(json.dumps(sites))
+        host.operation.write_bytecode(bytecode := io.BytesIO())
+        return bytecode.getvalue()
+
+
+def _declare_services(host: ir.Module) -> None:
+    for name, (inputs, results) in SERVICES.items():
+        declaration = f"func.func private @{name}({', '.join([_STATE, *inputs])}) -> ({', '.join(results)})"
+        host.body.append(ir.Operation.parse(declaration))
+    # LLVM calls this to keep a bf16 in an f32 register, and the engine does not have it.
+    narrow = ir.Operation.parse("func.func @__truncsfbf2(%value: f32) -> f32 { return %value : f32 }")
+    host.body.append(narrow)
+    end = narrow.entry_block.operations[0]
+    with ir.InsertionPoint(end):
+        end.operands[0] = _round_to_bf16(Reg(end.operands[0], F32)).bitcast(F32).value
+
+
+def _round_to_bf16(value: Reg) -> Reg:
+    """The bits, in the low half of a word. CPUs that have an instruction for this flush denormals."""
+    bits = value.bitcast(U32)
+    return select(value.equals(value), (bits + 0x7FFF + (bits >> 16 & 1)) >> 16, bits >> 16 | 0x40)
+
+
+class _Thread:
+    """Turns a `gpu.func` into the function that one thread runs."""
+
+    def __init__(self, kernel: ir.OpView, sites: list[tuple[str | None, str]]) -> None:
+        self.sites = sites
+        if len(blocks_of(kernel)[0].arguments) != len(kernel.attributes["function_type"].value.inputs):
+            raise op_error(kernel, "has memory attributions, but the emulator takes only gpu.dynamic_shared_memory")
+        self.function = rebuild(kernel, "func.func", attributes={"sym_name": kernel.attributes["sym_name"]})
+        kernel.erase()
+        self.entry = blocks_of(self.function)[0]
+        self.shared = self.entry.add_argument(ir.Type.parse("memref<1xi8>"), self.function.location)
+        self.state = self.entry.add_argument(ir.Type.parse(_STATE), self.function.location)
+        update_function_type(self.function)
+        for op in walk(self.function):
+            with ir.InsertionPoint(op), located_at(op.location):
+                self.lower(op)
+
+    def lower(self, op: ir.OpView) -> None:
+        name = op.operation.name
+        if name in ("memref.load", "vector.load", "memref.store", "vector.store"):
+            self.check_access(op)
+        elif name in _COORDINATES:
+            is_x = str(op.attributes["dimension"]) == "#gpu<dim x>"
+            value = self.read(_COORDINATES[name]) if is_x else constant(name.endswith("dim"), I64)
+            replace_op(op, [_as_index(value)])
+        elif name == "gpu.dynamic_shared_memory":
+            replace_op(op, [self.shared])
+        elif name == "memref.view":
+            op.result.set_type(ir.MemRefType.get(op.result.type.shape, op.result.type.element_type))
+        elif name == "gpu.barrier":
+            self.wait(self.site(op, "barrier"), constant(0, I32))
+            op.erase()
+        elif name == "gpu.shuffle":
+            replace_op(op, self.shuffle(op))
+        elif name == "gpu.return":
+            replace_op(op, create_op("func.return").results)
+        elif name == "arith.truncf" and "bf16" in str(op.result.type) and "f32" in str(op.operands[0].type):
+            lanes = op.result.type.shape[0] if isinstance(op.result.type, ir.VectorType) else 1
+            replace_op(op, [_round_to_bf16(Reg(op.operands[0], F32, lanes)).to(UNSIGNED[16]).bitcast(BF16).value])
+        elif type(op) in _EXACT:
+            replace_op(op, [emit(_EXACT[type(op)], op.result.type, *op.operands)])
+        elif name.partition(".")[0] not in ("arith", "math", "scf", "vector", "memref") or _touches_memory(op):
+            raise op_error(op, "is not supported by the emulator")
+
+    def site(self, op: ir.OpView, what: str) -> int:
+        self.sites.append((describe(op.location), what))
+        return len(self.sites)
+
+    def read(self, slot: Slot) -> Reg:
+        return Reg(emit("memref.load", type_of("i64"), self.state, _as_index(constant(slot, I64))), I64)
+
+    def call(self, service: str, *arguments: ir.Value) -> list[ir.Value]:
+        results, callee = list(map(ir.Type.parse, SERVICES[service][1])), {"callee": ir.FlatSymbolRefAttr.get(service)}
+        return list(create_op("func.call", [self.state, *arguments], results, callee).results)
+
+    def check_access(self, op: ir.OpView) -> None:
+        is_load = op.operation.name.endswith("load")
+        memref, *indices = list(op.operands)[1 - is_load :]
+        if not indices:
+            return
+        if len(indices) > 1 or not memref.type.has_static_shape or not hasattr(memref.type.element_type, "width"):
+            raise op_error(op, "needs a flat buffer of a static size on the emulator")
+        moved = op.result.type if is_load else op.operands[0].type
+        lanes = moved.shape[0] if isinstance(moved, ir.VectorType) else 1
+        size, itemsize = memref.type.shape[0], ceil_div(memref.type.element_type.width, 8)
+        # A vector load may run on to the end of its aligned 16 bytes. See `memory.Buffer`.
+        last = min(size - 1, round_up(size * itemsize, ACCESS_BYTES) // itemsize - lanes) if is_load else size - lanes
+        aligned = op.attributes["alignment"].value if "alignment" in op.attributes else itemsize
+        site = self.site(op, f"{'load' if is_load else 'store'} of {lanes} of a buffer's {size} elements")
+        index, base = indices[0], emit("memref.extract_aligned_pointer_as_index", type_of("index"), memref)
+        numbers = [site, index, last, base, itemsize, aligned]
+        wide = [constant(n, I64).value if isinstance(n, int) else emit("arith.index_cast", type_of("i64"), n) for n in numbers]
+        op.operands[len(op.operands) - 1] = _as_index(Reg(self.call("hlokit_check", *wide)[0], I64))
+
+    def shuffle(self, op: ir.OpView) -> list[ir.Value]:
+        if str(op.operands[0].type) not in ("f32", "i32"):
+            raise op_error(op, "needs an i32 or an f32 on the emulator")
+        value = Reg(op.operands[0], F32 if str(op.operands[0].type) == "f32" else I32)
+        self.wait(-self.site(op, "shuffle"), value.bitcast(I32))
+        thread, (offset, width) = self.read(Slot.THREAD), (Reg(each, I32).to(I64) for each in list(op.operands)[1:])
+        own, mode = thread % WARP_SIZE, str(op.attributes["mode"]).split()[-1].rstrip(">")
+        other = {"xor": own ^ offset, "up": own - offset, "down": own + offset, "idx": offset % WARP_SIZE}[mode]
+        valid = (other >= 0) & (other < width)
+        [received] = self.call("hlokit_receive", (thread - own + select(valid, other, own)).value)
+        return [Reg(received, I32).bitcast(value.element).value, valid.value]
+
+    @cached_property
+    def coroutine(self) -> ir.Value:
+        pointer = ir.Type.parse("!llvm.ptr")
+        self.function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("presplitcoroutine")])
+        with ir.InsertionPoint.at_block_begin(self.entry):
+            null = emit("llvm.mlir.zero", pointer)
+            token = emit("llvm.intr.coro.id", ir.Type.parse("!llvm.token"), constant(128, I32).value, null, null, null)
+            [frame] = self.call("hlokit_frame", emit("llvm.intr.coro.size", type_of("i64")))
+            return emit("llvm.intr.coro.begin", pointer, token, frame)
+
+    def wait(self, where: int, offer: Reg) -> None:
+        self.call("hlokit_wait", constant(where, I64).value, offer.value, self.coroutine)
+        none, is_final = emit("llvm.mlir.none", ir.Type.parse("!llvm.token")), constant(0, I32).equals(1)
+        outcome = Reg(emit("llvm.intr.coro.suspend", type_of("i8"), none, is_final.value), UNSIGNED[8])
+        suspended = create_op("scf.if", [outcome.compare("NE", 0).value], regions=2)
+        with ir.InsertionPoint(suspended.regions[0].blocks.append()):
+            create_op(_LEAVE)
+            create_op("scf.yield")
+
+    def connect_exits(self) -> None:
+        """A coroutine has one way out, both when it suspends and when it is done."""
+        if "coroutine" not in vars(self):
+            return
+        blocks = blocks_of(self.function)
+        leave = self.function.regions[0].blocks.append()
+        for block in blocks:
+            exits = [op for op in block.operations if op.operation.name in (_LEAVE, "func.return")]
+            for op in {*exits, block.operations[len(block.operations) - 1]} if exits else ():
+                op.erase()
+            if exits:
+                ir.Operation.create("cf.br", successors=[leave], ip=ir.InsertionPoint(block))
+        with ir.InsertionPoint(leave):
+            none = emit("llvm.mlir.none", ir.Type.parse("!llvm.token"))
+            operands = [self.coroutine, constant(0, I32).equals(1).value, none]
+            create_op("llvm.intr.coro.end", operands, [type_of("i1")])
+            create_op("func.return")
+
+
+def _as_index(value: Reg) -> ir.Value:
+    return emit("arith.index_cast", type_of("index"), value.value)
+
+
+def _touches_memory(op: ir.OpView) -> bool:
+    """Such an op would go unchecked."""
+    return any(isinstance(operand.type, ir.MemRefType) for operand in op.operands)

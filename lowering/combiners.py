@@ -1,0 +1,108 @@
+"""What can be proved about a combiner. That decides in which orders it may be applied."""
+
+import math
+import operator
+from collections.abc import Hashable
+from itertools import product
+
+from mlir import ir
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.shapes import Kind, shape_of
+from hlokit.dialects.traversal import body_ops, is_used, producer, terminator
+from hlokit.lowering.positions import any_position, operand_reads
+
+
+def simple_ops(op: mhlo.CombiningOp) -> list[str] | None:
+    """The mnemonic for each result, if each is one commutative op, such as `add`, of its own two arguments."""
+    arguments, results = list(op.body.arguments), list(terminator(op.body).operands)
+    mnemonics = []
+    for place, inner in enumerate(map(producer, results)):
+        if not isinstance(inner, mhlo.ElementwiseOp) or not inner.commutative:
+            return None
+        if set(inner.operands) != set(arguments[place :: len(results)]):
+            return None
+        mnemonics.append(inner.mnemonic)
+    return mnemonics
+
+
+def is_commutative(op: mhlo.CombiningOp) -> bool:
+    """Whether the body is the same with its sides swapped."""
+    numbers: dict[Hashable, int] = {}
+
+    def numbered(arguments: list[ir.Value]) -> list[Hashable]:
+        known: dict[ir.Value, Hashable] = {argument: -1 - place for place, argument in enumerate(arguments)}
+        for inner in body_ops(op.body):
+            operands = tuple(known.get(value, value) for value in inner.operands)
+            unordered = isinstance(inner, mhlo.ElementwiseOp) and inner.commutative
+            key = inner.operation.name, tuple(inner.attributes.items()), frozenset(operands) if unordered else operands
+            for result in inner.results:
+                identity = object() if len(inner.regions) else result.type
+                known[result] = numbers.setdefault((key, identity), len(numbers))
+        return [known.get(value, value) for value in terminator(op.body).operands]
+
+    arguments = list(op.body.arguments)
+    half = len(arguments) // 2
+    return numbered(arguments) == numbered(arguments[half:] + arguments[:half])
+
+
+def position_operand(op: mhlo.ReduceOp) -> int | None:
+    """For an argmax or the like: which of the two arrays counts along the reduced dimension.
+
+    Such a reduce picks one element, and says which. So partial results can be put back in order before they are
+    combined, whichever elements they came from.
+    """
+    if op.output_count() != 2 or len(op.dimensions) != 1:
+        return None
+    return next((place for place in (0, 1) if _counts_along(op, op.arrays[place]) and _picks_one(op, place)), None)
+
+
+def _counts_along(op: mhlo.ReduceOp, array: ir.Value) -> bool:
+    position = any_position(op.input_dims)
+    counted, element = position[op.dimensions[0]], shape_of(array).element
+    while isinstance(source := producer(array), mhlo.BroadcastInDimOp | mhlo.ReshapeOp | mhlo.TransposeOp):
+        [(array, position)] = operand_reads(source, position)
+    fits = element.kind in Kind.INTEGER and op.length - 1 <= element.highest
+    return fits and isinstance(source, mhlo.IotaOp) and position[source.iota_dimension] == counted
+
+
+_COMPARISONS = {"EQ": operator.eq, "NE": operator.ne, "LT": operator.lt, "LE": operator.le, "GT": operator.gt, "GE": operator.ge}
+
+
+def _picks_one(op: mhlo.ReduceOp, counter: int) -> bool:
+    """A body that only compares and selects sees nothing but the order of its values, so a few cases cover all."""
+    key = 1 - counter
+    samples = [0.0, -0.0, 1.0, math.nan] if shape_of(op.arrays[key]).element.is_float else [0, 1]
+    for values in product(samples, repeat=2):
+        sides = [[("key", value), ("place", place)][:: 1 - 2 * key] for place, value in enumerate(values)]
+        results = _trace_choices(op.body, [*sides[0], *sides[1]])
+        if results is None or (results[key][0], results[counter][0]) != ("key", "place"):
+            return False
+        got, picked = results[key][1], values[int(results[counter][1])]
+        if str(got) != str(picked) and (got != picked or is_used(op.results[key])):  # The sign of a zero may not show.
+            return False
+    return True
+
+
+def _trace_choices(body: ir.Block, arguments: list[tuple[str, float]]) -> list[tuple[str, float]] | None:
+    """Follow a body on numbers that are tagged with what they are. None if it does more than choose among them."""
+    known = dict(zip(body.arguments, arguments, strict=True))
+    for op in body_ops(body):
+        if not isinstance(op, mhlo.ElementwiseOp) or any(value not in known for value in op.operands):
+            return None
+        tags, numbers = zip(*(known[value] for value in op.operands), strict=True)
+        if isinstance(op, mhlo.SelectOp) and tags[0] == "truth" and tags[1] == tags[2]:
+            known[op.result] = tags[1], numbers[1] if numbers[0] else numbers[2]
+        elif len(set(tags)) > 1:
+            return None
+        elif isinstance(op, mhlo.CompareOp) and op.compare_type != "TOTALORDER":
+            known[op.result] = "truth", _COMPARISONS[op.comparison_direction](*numbers)
+        elif op.mnemonic in ("and", "or", "not") and tags[0] == "truth":
+            known[op.result] = "truth", {"and": all(numbers), "or": any(numbers), "not": not numbers[0]}[op.mnemonic]
+        elif op.mnemonic in ("maximum", "minimum"):
+            ordered = sorted(numbers, key=lambda each: (each, math.copysign(1, each)), reverse=op.mnemonic == "maximum")
+            known[op.result] = tags[0], math.nan if any(map(math.isnan, numbers)) else ordered[0]
+        else:
+            return None
+    returned = terminator(body).operands
+    return [known[value] for value in returned] if all(value in known for value in returned) else None

@@ -1,0 +1,65 @@
+"""Chooses the emitter for a fusion, by how it reads memory."""
+
+from hlokit.lowering.emitters.column import emit_columns
+from hlokit.lowering.emitters.combiner import Values
+from hlokit.lowering.emitters.fusion_view import FusionView
+from hlokit.lowering.emitters.instruction import Instruction
+from hlokit.lowering.emitters.kernel import ACCESS_BYTES, SECTOR_BYTES, WARP_SIZE, Kernel
+from hlokit.lowering.emitters.loop import emit_loop
+from hlokit.lowering.emitters.reduction import MAX_UNROLL, Geometry, Partials, Reduction, find_reduces
+from hlokit.lowering.emitters.row import emit_rows
+from hlokit.lowering.emitters.short import emit_short, is_short
+from hlokit.lowering.emitters.transpose import emit_transpose, find_transpose
+from hlokit.lowering.index import Index
+
+MIN_ROW_PIECE_BYTES = 256  # A row in shorter pieces than this wastes too much of the sectors at their ends.
+
+
+def emit_fusion(instruction: Instruction, fusion: FusionView) -> None:
+    if ops := find_reduces(fusion):
+        geometry = Geometry(fusion, ops)
+        reduction = geometry.reduction(geometry.kept, geometry.reduced, geometry.finish)
+        if not _suits_nested_loop(instruction, geometry, reduction):
+            _emit_reduces(instruction, geometry, reduction)
+            return
+    if transpose := find_transpose(instruction, fusion):
+        emit_transpose(instruction, fusion, transpose)
+    else:
+        emit_loop(instruction, fusion)
+
+
+def _suits_nested_loop(instruction: Instruction, geometry: Geometry, reduction: Reduction) -> bool:
+    """Whether one thread for each vector of outputs reads memory well and fills the device, or there is little to do."""
+    if reduction.length <= WARP_SIZE and reduction.outputs <= WARP_SIZE:
+        return True
+    if reduction.length * reduction.inner * reduction.itemsize <= ACCESS_BYTES:
+        return True
+    if reduction.inner * reduction.itemsize < SECTOR_BYTES:
+        return False
+    fills_device = 2 * reduction.outputs >= instruction.target.resident_threads * reduction.widest_vector
+    return reduction.length <= MAX_UNROLL or (fills_device and geometry.keeps_output_order)
+
+
+def _emit_reduces(instruction: Instruction, geometry: Geometry, reduction: Reduction) -> None:
+    piece = geometry.size(geometry.minor_reduced)
+    has_small_pieces = piece > 1 and piece * reduction.itemsize < MIN_ROW_PIECE_BYTES
+    if has_small_pieces and reduction.length >= MAX_UNROLL * piece and geometry.combiner.is_commutative:
+        # Keep the pieces for now, which makes columns, and reduce them afterwards.
+        partials = Partials.of(instruction, reduction, piece)
+
+        def store(kernel: Kernel, output: Index, total: Values) -> None:
+            partials.store(kernel, output // piece, output % piece, total)
+
+        others = geometry.reduced[len(geometry.minor_reduced) :]
+        _emit_reduction(instruction, geometry.reduction(geometry.minor_reduced + geometry.kept, others, store))
+        _emit_reduction(instruction, partials.rest)
+    else:
+        _emit_reduction(instruction, reduction)
+
+
+def _emit_reduction(instruction: Instruction, reduction: Reduction | None) -> None:
+    while reduction is not None:
+        if is_short(instruction, reduction):
+            emit_short(instruction, reduction)
+            return
+        reduction = (emit_rows if reduction.inner == 1 else emit_columns)(instruction, reduction)

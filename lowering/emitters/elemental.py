@@ -1,0 +1,223 @@
+"""The elemental emitter: the value of any op at a position. All other emitters get their inputs through it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.diagnostics import op_error
+from hlokit.dialects.shapes import F32, ElementType, shape_of
+from hlokit.dialects.traversal import producer, terminator
+from hlokit.lowering.emitters.fusion_view import FusionView
+from hlokit.lowering.emitters.kernel import Kernel, Locals
+from hlokit.lowering.emitters.registers import Reg, constant, select
+from hlokit.lowering.emitters.scalar_ops import lower_elementwise
+from hlokit.lowering.index import Condition
+from hlokit.lowering.positions import (
+    Position,
+    Read,
+    clamped,
+    operand_reads,
+    pad_source,
+    pieces,
+    reduce_input_position,
+    reduced_dims,
+    replaced,
+)
+
+# A warp covers 32 vectors. If a run is this many long, most warps lie inside it and can skip the code for its ends.
+LONG_RUN_VECTORS = 64
+NESTED_UNROLL = 8
+
+
+def accumulator_type(element: ElementType) -> ElementType:
+    """A sum of ones in bf16 would stall at 256."""
+    return F32 if element.is_float and element.bits < 32 else element
+
+
+@dataclass(frozen=True)
+class Elemental:
+    """Emits each value at each position once, for as long as that code dominates the insertion point.
+
+    A position may have lanes. The value then is a vector, or a single element if all lanes have the same.
+    """
+
+    kernel: Kernel
+    fusion: FusionView
+    # Set inside a combiner: its arguments, whose lanes its values have whatever their position.
+    arguments: tuple[Reg, ...] = ()
+
+    def at(self, value: ir.Value, position: Position) -> Reg:
+        pending = [(value, position)]  # A stack of our own, since chains of ops outgrow Python's.
+        while pending:
+            read = pending[-1]
+            if self._known(read) is not None:
+                pending.pop()
+                continue
+            op = producer(read[0])
+            needs = operand_reads(op, read[1]) if _reads_unconditionally(op) else []
+            operands = [self._known(each) for each in needs]
+            missing = [each for each, found in zip(needs, operands, strict=True) if found is None]
+            if missing:
+                pending += reversed(missing)
+            else:
+                with op.location:
+                    self._emit(op, read[1], operands)
+        return self._known((value, position))
+
+    def provide(self, value: ir.Value, position: Position, result: Reg) -> None:
+        """Say what a value is at a position, where another emitter has worked it out."""
+        self.kernel.remember((self.arguments, value, position), result.to(self._held_as(value)))
+
+    def store_outputs(self, position: Position) -> None:
+        """All outputs are computed before any is stored, since one may overwrite an input."""
+        roots = self.fusion.roots(position)
+        results = [self.at(*root) for root in roots]
+        for (_, storage), (_, place), result in zip(self.fusion.outputs, roots, results, strict=True):
+            storage.buffer(self.kernel).store(storage.address(place), result)
+
+    def combine(self, op: mhlo.CombiningOp, lhs: Sequence[Reg], rhs: Sequence[Reg]) -> list[Reg]:
+        """Apply an op's combiner. Its results have their accumulator types."""
+        inner = Elemental(self.kernel, self.fusion, (*lhs, *rhs))
+        for argument, value in zip(op.body.arguments, inner.arguments, strict=True):
+            inner.provide(argument, (), value)
+        return [inner.at(result, ()) for result in terminator(op.body).operands]
+
+    def _known(self, read: Read) -> Reg:
+        return self.kernel.recall((self.arguments, *read))
+
+    def _held_as(self, value: ir.Value) -> ElementType:
+        element = shape_of(value).element
+        return accumulator_type(element) if self.arguments else element
+
+    def _lanes(self, position: Position) -> int:
+        return max((each.lanes for each in (*position, *self.arguments)), default=1)
+
+    def _emit(self, op: ir.OpView, position: Position, operands: list[Reg]) -> None:
+        if isinstance(op, mhlo.ReduceOp):
+            results = self._nested_reduce(op, position)
+        else:
+            results = [self._compute(op, position, operands)]
+        for value, result in zip(op.results, results, strict=True):
+            self.provide(value, position, result)
+
+    def _compute(self, op: ir.OpView, position: Position, operands: list[Reg]) -> Reg:
+        if storage := self.fusion.sources.get(op.result):
+            return storage.buffer(self.kernel).load(storage.address(position))
+        match op:
+            case mhlo.ElementwiseOp():
+                return lower_elementwise(op, operands)
+            case mhlo.ConstantOp():
+                return constant(mhlo.splat_value(op.result), op.shape.element)
+            case mhlo.IotaOp():
+                return self.kernel.value(position[op.iota_dimension]).to(op.shape.element)
+            case mhlo.ConcatenateOp():
+                return self._concatenate(op, position)
+            case mhlo.PadOp():
+                return self._pad(op, position)
+            case mhlo.MovementOp():
+                return operands[0]
+        raise op_error(op, "is not supported inside a fusion")
+
+    def _nested_reduce(self, op: mhlo.ReduceOp, position: Position) -> list[Reg]:
+        """One loop for each reduced dimension, all in this thread."""
+        initial = [self.at(init, ()) for init in op.init_values]
+        totals = Locals(self.kernel, [each.to(accumulator_type(each.element)) for each in initial], self._lanes(position))
+        dims = reduced_dims(op)
+
+        def visit(reduced: Position, unroll: int) -> None:
+            if len(reduced) == len(dims):
+                source = reduce_input_position(op, position, reduced)
+                totals.set(self.combine(op, totals.get(), [self.at(array, source) for array in op.arrays]))
+                return
+            inner_count = op.shape.with_dims(dims[len(reduced) + 1 :]).size
+            for index in self.kernel.loop(dims[len(reduced)], max(unroll // max(inner_count, 1), 1)):
+                visit((*reduced, index), unroll)
+
+        visit((), self.fusion.unroll_limit(NESTED_UNROLL))
+        return totals.get()
+
+    def _pad(self, op: mhlo.PadOp, position: Position) -> Reg:
+        inside, source = pad_source(op, position)
+        dims, padding = shape_of(op.operand).dims, self.at(op.padding_value, ())
+        runs = [size for size, index in zip(dims, position, strict=True) if index.lanes > 1]
+
+        def operand(holds: bool) -> Reg:
+            return self.at(op.operand, source if holds else clamped(source, dims))
+
+        return self._choose(op, position, inside, operand, lambda _: padding, min(runs, default=0))
+
+    def _concatenate(self, op: mhlo.ConcatenateOp, position: Position) -> Reg:
+        axis, parts = op.dimension, pieces(op)
+        index = position[axis]
+        sizes = [shape_of(operand).dims[axis] for operand, _ in parts]
+        if len(set(sizes)) == 1:
+            # Pieces that are made from the same elements, as the halves of a rotation are, share their loads.
+            within = replaced(position, axis, index % sizes[0])
+            first, *others = (set(self.fusion.accesses([(operand, within)])) for operand, _ in parts)
+            if all(loads == first for loads in others):
+                result = self.at(parts[0][0], within)
+                for operand, start in parts[1:]:
+                    result = select(self.kernel.truth(index >= start), self.at(operand, within), result)
+                return result
+
+        def among(first: int, stop: int, holds: bool) -> Reg:
+            """A binary search. `holds` says that the index is known to lie in these pieces, in every lane."""
+            if stop - first == 1:
+                operand, start = parts[first]
+                offset = index - start if holds else (index - start).clamp(0, sizes[first] - 1)
+                return self.at(operand, replaced(position, axis, offset))
+            middle = (first + stop) // 2
+            return self._choose(
+                op,
+                position,
+                index < parts[middle][1],
+                lambda also: among(first, middle, holds and also),
+                lambda also: among(middle, stop, holds and also),
+                sum(sizes[first:stop]) // (stop - first) * holds,
+                opposite=index >= parts[middle][1],
+            )
+
+        return among(0, len(parts), True)
+
+    def _choose(
+        self,
+        op: mhlo.ArrayOp,
+        position: Position,
+        condition: Condition,
+        on_true: Callable[[bool], Reg],
+        on_false: Callable[[bool], Reg],
+        run: int,
+        opposite: Condition | None = None,
+    ) -> Reg:
+        """One of two values. Each is told whether its case holds in all lanes; if not, it must clamp its reads."""
+        if condition.always or condition.never:
+            return (on_true if condition.always else on_false)(True)
+        kernel, result = self.kernel, self.kernel.local(self._held_as(op.result), self._lanes(position))
+
+        def blend() -> Reg:
+            return select(kernel.truth(condition), on_true(False), on_false(False))
+
+        def first_that_holds(cases: list[tuple[Condition, Callable[[bool], Reg]]], otherwise: Callable[[], Reg]) -> None:
+            if not cases:
+                result.set(otherwise())
+                return
+            for holds in kernel.branches(cases[0][0]):
+                if holds:
+                    result.set(cases[0][1](True))
+                else:
+                    first_that_holds(cases[1:], otherwise)
+
+        everywhere, nowhere = condition.in_all_lanes(), None if opposite is None else opposite.in_all_lanes()
+        if condition.lanes == 1:
+            first_that_holds([(condition, on_true)], lambda: on_false(True))
+        elif everywhere is not None and run >= LONG_RUN_VECTORS * condition.lanes:
+            first_that_holds([(everywhere, on_true), *([] if nowhere is None else [(nowhere, on_false)])], blend)
+        else:
+            return blend()
+        return result.get()
+
+
+def _reads_unconditionally(op: ir.OpView) -> bool:
+    return not isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp | mhlo.ReduceOp)

@@ -1,0 +1,88 @@
+"""A fusion as the emitters see it: what it stores, and where in memory that comes from."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from mlir import ir
+
+from hlokit.dialects.shapes import Dims, Shape
+from hlokit.dialects.traversal import producer
+from hlokit.lowering.emitters.memory import Storage
+from hlokit.lowering.index import Index, as_index
+from hlokit.lowering.positions import Position, Read, delinearize, operand_reads, reshaped
+
+# Unrolling stops at about this many of a fusion's ops. Past it, compile time grows and latency is hidden anyway.
+UNROLL_OPS = 160
+
+
+@dataclass(frozen=True)
+class Access:
+    storage: Storage
+    address: Index
+
+
+@dataclass(frozen=True)
+class FusionView:
+    """The outputs have one size. `sources` has the storage of each load, and of each constant that is no splat."""
+
+    outputs: list[tuple[ir.Value, Storage]]
+    sources: Mapping[ir.Value, Storage]
+    op_count: int
+
+    @property
+    def shape(self) -> Shape:
+        """The first output's. A position of the fusion is a position in this shape."""
+        return self.outputs[0][1].shape
+
+    @property
+    def layout(self) -> Dims:
+        return self.outputs[0][1].layout
+
+    def position(self, address: Index) -> Position:
+        """The position that the first output stores at an address."""
+        return delinearize(address, self.shape.dims, self.layout)
+
+    def roots(self, position: Position) -> list[Read]:
+        return [(value, reshaped(position, self.shape.dims, to.shape.dims)) for value, to in self.outputs]
+
+    def unroll_limit(self, most: int) -> int:
+        return max(1, min(most, UNROLL_OPS // self.op_count))
+
+    def accesses(self, reads: Iterable[Read]) -> list[Access]:
+        """All the loads behind some reads, those from the largest arrays first."""
+        found = [
+            Access(self.sources[value], self.sources[value].address(position))
+            for value, position in trace(reads)
+            if value in self.sources
+        ]
+        return sorted(found, key=lambda access: -access.storage.shape.nbytes)
+
+
+def trace(reads: Iterable[Read], through: Callable[[ir.OpView], bool] = lambda op: True) -> Iterator[Read]:
+    """The reads, and those that they lead to through the ops allowed, each once."""
+    pending = list(dict.fromkeys(reads))[::-1]
+    seen = set(pending)
+    while pending:
+        value, position = read = pending.pop()
+        yield read
+        op = producer(value)
+        for each in operand_reads(op, position)[::-1] if op is not None and through(op) else ():
+            if each not in seen:
+                seen.add(each)
+                pending.append(each)
+
+
+def strides_along(address: Index, position: Position) -> Dims:
+    """How far an address moves with the first step along each of the variables in a position."""
+
+    def with_step_in(index: Index) -> int:
+        return address.substituted(lambda atom: as_index(atom.lo + (atom in index.terms))).constant
+
+    origin = with_step_in(as_index(0))
+    return tuple(abs(with_step_in(index) - origin) for index in position)
+
+
+def memory_order(strides: Dims, dims: Dims) -> Dims:
+    """The dimensions that are longer than 1, from minor to major. Those that are broadcast come last."""
+    longer = [dimension for dimension in reversed(range(len(dims))) if dims[dimension] > 1]
+    return tuple(sorted(longer, key=lambda dimension: strides[dimension] or float("inf")))

@@ -1,0 +1,81 @@
+"""What an emitter is handed besides its fusion: the target, and the means to launch kernels and get scratch memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlir import ir
+from mlir.dialects import gpu
+
+from hlokit.dialects import lmhlo
+from hlokit.dialects.shapes import ElementType, Shape
+from hlokit.dialects.traversal import update_function_type
+from hlokit.errors import CompileError
+from hlokit.lowering.emitters.kernel import Kernel
+from hlokit.lowering.emitters.memory import Storage
+from hlokit.lowering.emitters.registers import emit, type_of
+from hlokit.runtime.description import DeviceDescription
+
+KERNEL_MODULE = "kernels"
+MAX_BLOCKS = 2**31 - 1
+MAX_KERNEL_BUFFERS = 4095  # CUDA takes 32,764 bytes of parameters.
+BLOCK_THREADS = 256  # Enough to hide a barrier, and few enough that blocks pack a multiprocessor well.
+
+
+def flat_type(shape: Shape) -> ir.Type:
+    return ir.Type.parse(f"memref<{shape.size}x{shape.element.memory_name}>")
+
+
+class Instruction:
+    """Emits the host's side of one fusion, at the insertion point, and puts its kernels in the `gpu.module`."""
+
+    def __init__(self, target: DeviceDescription, kernels: ir.Block, numbers: Iterator[int]) -> None:
+        self.target, self._kernels, self._numbers = target, kernels, numbers
+
+    @property
+    def block_threads(self) -> int:
+        return min(BLOCK_THREADS, self.target.threads_per_block)
+
+    def scratch(self, count: int, element: ElementType) -> Storage:
+        shape = Shape((count,), element)
+        return Storage(lmhlo.alloc(flat_type(shape)), shape, (0,))
+
+    @contextmanager
+    def kernel(self, emitter: str, blocks: int, threads: int) -> Iterator[Kernel]:
+        """Build a kernel inside the `with`. It is launched after those before it."""
+        name = f"{emitter}_{next(self._numbers)}"
+        attributes = {
+            "sym_name": ir.StringAttr.get(name),
+            "gpu.kernel": ir.UnitAttr.get(),
+            "known_block_size": ir.DenseI32ArrayAttr.get([threads, 1, 1]),
+        }
+        function = ir.Operation.create("gpu.func", attributes=attributes, regions=1, ip=ir.InsertionPoint(self._kernels))
+        entry = function.regions[0].blocks.append()
+        with ir.InsertionPoint(entry):
+            kernel = Kernel(entry, blocks, threads)
+            yield kernel
+            ir.Operation.create("gpu.return")
+        update_function_type(function)
+        distinct = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
+        function.attributes["arg_attrs"] = ir.ArrayAttr.get([distinct] * len(kernel.arguments))
+        self._check_limits(kernel)
+
+        def number(value: int, type_: str = "index") -> ir.Value:
+            return emit("arith.constant", type_of(type_), value=ir.IntegerAttr.get(type_of(type_), value))
+
+        one = number(1)
+        gpu.launch_func(
+            [KERNEL_MODULE, name],
+            (number(blocks), one, one),
+            (number(threads), one, one),
+            list(kernel.arguments),
+            dynamic_shared_memory_size=number(kernel.shared_bytes, "i32") if kernel.shared_bytes else None,
+        )
+
+    def _check_limits(self, kernel: Kernel) -> None:
+        for needed, limit, what in (
+            (kernel.blocks, MAX_BLOCKS, "blocks"),
+            (len(kernel.arguments), MAX_KERNEL_BUFFERS, "buffers"),
+            (kernel.shared_bytes, self.target.shared_bytes_per_block, "bytes of shared memory"),
+        ):
+            if needed > limit:
+                raise CompileError(f"this op needs a kernel with {needed} {what}, but the limit is {limit}")

@@ -1,0 +1,201 @@
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from mlir import ir
+
+from hlokit.dialects import lmhlo, mhlo
+from hlokit.dialects.declaration import create_op
+from hlokit.dialects.diagnostics import located_at, op_error
+from hlokit.dialects.literals import dense_attribute, dense_values
+from hlokit.dialects.shapes import BOOL, SIGNED, Shape, layout_of, row_major, shape_of
+from hlokit.dialects.traversal import body_ops, functions, producer, rebuild, terminator, top_level, update_function_type, walk
+from hlokit.lowering.emitters.dispatch import emit_fusion
+from hlokit.lowering.emitters.fusion_view import FusionView
+from hlokit.lowering.emitters.instruction import KERNEL_MODULE, Instruction, flat_type
+from hlokit.lowering.emitters.memory import Storage
+from hlokit.lowering.emitters.registers import constant
+from hlokit.lowering.index import variable
+from hlokit.lowering.lmhlo.signature import read_roles, write_roles
+from hlokit.lowering.pass_manager import Pass
+from hlokit.lowering.target import target_of
+
+
+@dataclass(frozen=True)
+class LegalizeToGpu(Pass, name="lhlo-legalize-to-gpu"):
+    """Emit kernels for each fusion, or a copy or memset where that is all it does.
+
+    An instruction that takes several steps becomes one `scf.execute_region`.
+
+    Requires: the guarantee of `lhlo-wrap-in-fusion`.
+    Guarantees: no mhlo or lmhlo op is left. Buffers are flat, integers are signless, and a bool is an i8.
+    """
+
+    def run(self, module: ir.Module) -> None:
+        if not is_at_gpu_stage(module):
+            _Legalizer(module).run()
+
+
+def is_at_gpu_stage(module: ir.Module) -> bool:
+    return "gpu.container_module" in module.operation.attributes
+
+
+class _Legalizer:
+    def __init__(self, module: ir.Module) -> None:
+        self.module = module
+        self.old_globals = top_level(module, "memref.global")
+        self.globals: dict[ir.Attribute, str] = {}
+        self.storages: dict[ir.Value, Storage] = {}
+        self.read_only: set[ir.Value] = set()
+        with ir.InsertionPoint.at_block_begin(module.body):
+            self.kernels = create_op("gpu.module", attributes={"sym_name": ir.StringAttr.get(KERNEL_MODULE)}, regions=1)
+        self.instruction = Instruction(target_of(module), self.kernels.regions[0].blocks.append(), itertools.count())
+
+    def run(self) -> None:
+        self.module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+        for function in functions(self.module).values():
+            if not function.is_external:
+                self.legalize_function(function)
+        for op in self.old_globals:
+            op.erase()
+
+    def legalize_function(self, function: ir.OpView) -> None:
+        if function.type.results or not all(isinstance(type_, ir.MemRefType) for type_ in function.type.inputs):
+            raise op_error(function, "must take only memrefs and return nothing: its results are arguments it writes")
+        roles, end = read_roles(function), terminator(function.entry_block)
+        for argument, role in zip(function.arguments, roles, strict=True):
+            self.flatten(argument)
+            if role.result is None:
+                self.read_only.add(argument)
+        for op in body_ops(function.entry_block):
+            with ir.InsertionPoint(op), located_at(op.location):
+                self.legalize_op(op)
+        rebuild(end, "func.return")
+        end.erase()
+        update_function_type(function)
+        write_roles(function, roles)
+
+    def flatten(self, memref: ir.Value) -> None:
+        self.storages[memref] = storage = Storage(memref, shape_of(memref), layout_of(memref.type))
+        memref.set_type(flat_type(storage.shape))
+
+    def legalize_op(self, op: ir.OpView) -> None:
+        name = op.operation.name
+        if isinstance(op, lmhlo.FusionOp):
+            with _one_instruction():
+                self.legalize_fusion(op)
+            op.erase()
+        elif name == "memref.alloc":
+            self.flatten(op.result)
+        elif name == "memref.dealloc":
+            op.erase()
+        elif name == "memref.get_global":
+            value = ir.SymbolTable(self.module.operation)[op.attributes["name"].value].attributes.get("initial_value")
+            if not isinstance(value, ir.DenseElementsAttr):
+                raise op_error(op, "needs a global with dense elements as its initial value")
+            storage = self.constant_storage(value)
+            op.result.replace_all_uses_with(storage.memref)
+            op.erase()
+        else:
+            hint = ": run lhlo-wrap-in-fusion first" if isinstance(op, lmhlo.BufferOp) else ""
+            raise op_error(op, f"is not supported in a function on buffers{hint}")
+
+    def constant_storage(self, value: ir.Attribute) -> Storage:
+        shape = shape_of(value.type)
+        if value not in self.globals:
+            self.globals[value] = name = f"hlokit_constant_{len(self.globals)}"
+            element = shape.element if shape.element.is_float else SIGNED[8 * shape.element.itemsize]
+            attributes = {
+                "sym_name": ir.StringAttr.get(name),
+                "sym_visibility": ir.StringAttr.get("private"),
+                "type": ir.TypeAttr.get(flat_type(shape)),
+                "initial_value": dense_attribute(dense_values(value).view(element.dtype), Shape((shape.size,), element)),
+                "constant": ir.UnitAttr.get(),
+            }
+            with ir.InsertionPoint(self.kernels):
+                create_op("memref.global", attributes=attributes)
+        symbol = {"name": ir.FlatSymbolRefAttr.get(self.globals[value])}
+        memref = create_op("memref.get_global", results=[flat_type(shape)], attributes=symbol).result
+        self.storages[memref] = Storage(memref, shape, row_major(shape.rank))
+        self.read_only.add(memref)
+        return self.storages[memref]
+
+    def legalize_fusion(self, fusion: lmhlo.FusionOp) -> None:
+        ops = list(walk(fusion))
+        sources = {load.result: self.storages[load.memref] for load in fusion.loads}
+        for op in ops:
+            if isinstance(op, mhlo.ConstantOp) and not op.value.is_splat:
+                sources[op.result] = self.constant_storage(op.value)
+        by_size = defaultdict(list)
+        for store in fusion.stores:
+            store.require(store.memref not in self.read_only, "writes to a constant, or to a parameter that is no result")
+            by_size[shape_of(store.tensor).size].append((store.tensor, self.storages[store.memref]))
+        by_size.pop(0, None)
+
+        copies = []
+        for outputs in by_size.values():
+            view = FusionView(outputs, sources, len(ops))
+            for place, (value, storage) in enumerate(outputs):
+                if storage in sources.values() and (len(by_size) > 1 or _reads_elsewhere(view, storage)):
+                    scratch = self.instruction.scratch(storage.shape.size, storage.shape.element)
+                    outputs[place] = value, Storage(scratch.memref, storage.shape, storage.layout)
+                    copies.append((scratch.memref, storage.memref))
+            self.emit(view)
+        for source, target in copies:
+            _memcpy(source, target)
+
+    def emit(self, view: FusionView) -> None:
+        [(value, target), *others] = view.outputs
+        if not others and (filler := mhlo.splat_value(value)) is not None and _fits_memset(filler):
+            element = SIGNED[8] if target.shape.element is BOOL else target.shape.element
+            create_op("gpu.memset", [target.memref, constant(filler, element).value])
+        elif not others and (source := _copied_storage(view, value)):
+            if source.memref != target.memref:
+                _memcpy(source.memref, target.memref)
+        else:
+            emit_fusion(self.instruction, view)
+
+
+def _fits_memset(value: np.ndarray) -> bool:
+    """The driver repeats patterns of up to four bytes."""
+    pattern = value.tobytes()
+    return pattern[4:] in (b"", pattern[:4])
+
+
+def _memcpy(source: ir.Value, target: ir.Value) -> None:
+    create_op("gpu.memcpy", [target, source])
+
+
+def _copied_storage(view: FusionView, value: ir.Value) -> Storage | None:
+    """The buffer whose bytes are those of the output, if there is one."""
+    while isinstance(op := producer(value), mhlo.ReshapeOp | mhlo.TransposeOp | mhlo.copy.op):
+        value = op.operands[0]
+    source = view.sources.get(value)
+    return source if source and not _reads_elsewhere(view, source) else None
+
+
+def _reads_elsewhere(view: FusionView, storage: Storage) -> bool:
+    """Whether a buffer is read anywhere but at the address that the same thread is about to write."""
+    address = variable(0, view.shape.size - 1)
+    roots = view.roots(view.position(address))
+    written = {to.address(place) for (_, to), (_, place) in zip(view.outputs, roots, strict=True) if to == storage}
+    read = {access.address for access in view.accesses(roots) if access.storage == storage}
+    return not read | written <= {address}
+
+
+@contextmanager
+def _one_instruction() -> Iterator[None]:
+    """Keep the ops made inside in a region of their own, if more than one of them becomes a thunk."""
+    sequence = create_op("scf.execute_region", regions=1)
+    block = sequence.regions[0].blocks.append()
+    with ir.InsertionPoint(block):
+        yield
+        create_op("scf.yield")
+    ops = body_ops(block)
+    if sum(op.operation.name.startswith("gpu.") for op in ops) <= 1:
+        for op in ops:
+            op.move_before(sequence)
+        sequence.erase()

@@ -1,0 +1,153 @@
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.shapes import Dims, shape_of
+from hlokit.dialects.traversal import all_blocks, clone_ops, used_values
+from hlokit.lowering.mhlo.fusion_cost import Recomputation, is_free, is_large_reduce
+from hlokit.lowering.pass_manager import Pass
+from hlokit.lowering.positions import Position, any_position, clamped, operand_reads, reshaped
+
+# Bounds the time that LLVM and ptxas spend on one kernel, which grows faster than its size.
+MAX_FUSION_OPS = 400
+
+
+@dataclass(frozen=True)
+class Fusion(Pass, name="hlo-fusion"):
+    """Group ops with their consumers, so that the arrays between them never reach memory.
+
+    Ops are visited last to first, so all that consumes an op is already grouped. The op is then computed inside each
+    of those groups if that is cheap. Otherwise it is stored, by the first of them if that visits each element once.
+
+    Requires: no calls and no tuples.
+    Guarantees: a large reduce is computed once for each element, by a fusion that has its result's size.
+    """
+
+    def run(self, module: ir.Module) -> None:
+        for block in list(all_blocks(module.operation)):
+            if block.owner.operation.name == "func.func":
+                ops = list(block.operations)
+                _build(_Planner(ops).plan(), ops)
+
+
+@dataclass(eq=False)
+class _Group:
+    """A fusion to be. It runs at the place of its last op, and visits each `position` of `dims` once."""
+
+    place: int
+    dims: Dims
+    position: Position
+    ops: list[ir.OpView] = field(default_factory=list)  # Last to first.
+    results: list[ir.Value] = field(default_factory=list)
+    reduce: mhlo.ReduceOp | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.ops) >= MAX_FUSION_OPS
+
+
+# For each group that needs an op: the positions at which it does, with how often each is evaluated.
+_Demand = dict[_Group, dict[Position, float]]
+
+
+class _Planner:
+    def __init__(self, ops: list[ir.OpView]) -> None:
+        self.ops = ops
+        self.demands: dict[ir.Value, _Demand] = defaultdict(lambda: defaultdict(dict))
+        self.first_outside_use: dict[ir.Value, int] = {}
+        self.recomputation = Recomputation(ops)
+
+    def plan(self) -> list[_Group]:
+        groups = []
+        for place, op in reversed(list(enumerate(self.ops))):
+            if not isinstance(op, mhlo.ArrayOp):
+                self.first_outside_use.update(dict.fromkeys(used_values(op), place))
+                continue
+            demand = self.demand_for(op)
+            outside_uses = [self.first_outside_use[each] for each in op.results if each in self.first_outside_use]
+            if is_free(op) or (not outside_uses and self.may_recompute(op, demand)):
+                for group, positions in demand.items():
+                    self.add(op, group, positions)
+                demand = {}
+            if not demand and not outside_uses:
+                continue
+            host = min(demand, key=lambda group: group.place, default=None)
+            if host is None or min([*outside_uses, len(self.ops)]) < host.place or not _can_host(host, op, demand):
+                host = _Group(place, op.shape.dims, any_position(op.shape.dims))
+                groups.append(host)
+            host.results += [
+                result
+                for result in reversed(list(op.results))
+                if result in self.first_outside_use or (demand and self.demands[result].keys() - {host})
+            ]
+            self.add(op, host, {reshaped(host.position, host.dims, op.shape.dims): op.shape.size})
+        return groups[::-1]
+
+    def demand_for(self, op: mhlo.ArrayOp) -> _Demand:
+        merged: _Demand = defaultdict(dict)
+        for result in op.results:
+            for group, positions in self.demands[result].items():
+                merged[group].update(positions)
+        return merged
+
+    def may_recompute(self, op: mhlo.ArrayOp, demand: _Demand) -> bool:
+        if is_large_reduce(op) or any(group.is_full for group in demand):
+            return False
+        evaluations = [count for positions in demand.values() for count in positions.values()]
+        return self.recomputation.is_worthwhile(op, len(demand), evaluations)
+
+    def add(self, op: mhlo.ArrayOp, group: _Group, positions: dict[Position, float]) -> None:
+        group.ops.append(op)
+        if is_large_reduce(op):
+            group.reduce = op
+        for position, count in positions.items():
+            for operand, source in operand_reads(op, position) if op.shape.size else ():
+                repeats = op.length if isinstance(op, mhlo.ReduceOp) else 1.0
+                if isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp) and source:
+                    # Under a condition it is emitted anew, so it must not count as one with a plain read.
+                    source = clamped(source, shape_of(operand).dims)
+                    repeats = min(1.0, shape_of(operand).size / op.shape.size)
+                known = self.demands[operand][group]
+                known[source] = max(known.get(source, 0), count * repeats)
+        for operand in used_values(op):
+            self.demands[operand].setdefault(group, {})  # An operand that is never read must still be defined.
+
+
+def _can_host(group: _Group, op: mhlo.ArrayOp, demand: _Demand) -> bool:
+    """Whether a group computes each element of the op exactly once, on its way to its own results."""
+    shape = op.shape
+    if group.is_full or not shape.size or shape.with_dims(group.dims).size != shape.size:
+        return False
+    if is_large_reduce(op) and group.reduce is not None and not op.is_sibling_of(group.reduce):
+        return False
+    return demand[group] == {reshaped(group.position, group.dims, shape.dims): shape.size}
+
+
+def _build(groups: list[_Group], ops: list[ir.OpView]) -> None:
+    stored: dict[ir.Value, ir.Value] = {}
+    for group in groups:
+        with ir.InsertionPoint(ops[group.place]), (group.reduce or group.ops[0]).location:
+            stored.update(_build_group(group.ops[::-1], group.results[::-1], stored))
+    for old, new in stored.items():
+        old.replace_all_uses_with(new)
+    for op in reversed(ops):
+        if isinstance(op, mhlo.ArrayOp):
+            op.erase()
+
+
+def _build_group(
+    members: list[ir.OpView], results: list[ir.Value], stored: dict[ir.Value, ir.Value]
+) -> dict[ir.Value, ir.Value]:
+    inside = {result for op in members for result in op.results}
+    inputs = list(dict.fromkeys(value for op in members for value in used_values(op) if value not in inside))
+
+    def compute(*arguments: ir.Value) -> list[ir.Value]:
+        mapping = dict(zip(inputs, arguments, strict=True))
+        clone_ops(members, mapping)
+        return [mapping[result] for result in results]
+
+    operands = [stored.get(value, value) for value in inputs]
+    is_alone = len(members) == 1 and not len(members[0].regions)
+    return dict(zip(results, compute(*operands) if is_alone else mhlo.fusion(operands, compute), strict=True))

@@ -1,0 +1,91 @@
+"""Whether to compute a value again wherever it is needed, or to store it. Costs are in bytes of memory traffic."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.shapes import shape_of
+from hlokit.dialects.traversal import used_values
+
+LAUNCH_BYTES = 6e6  # A further kernel takes about 2 us, at 3 TB/s.
+BYTES_PER_INSTRUCTION = 0.1  # An H100 runs about ten instructions for each byte that it moves.
+FREE_INSTRUCTIONS = 16  # This many for each element hide behind the memory traffic of a kernel.
+LOAD_INSTRUCTIONS = 2
+MAX_COPIED_OPS = 128  # Bounds the code that recomputing one value may add, so chains cannot blow up.
+MAX_NESTED_LENGTH = 8  # A reduce up to this long is unrolled like any other producer.
+
+
+def is_free(op: ir.OpView) -> bool:
+    return isinstance(op, mhlo.ConstantOp | mhlo.IotaOp)
+
+
+def is_large_reduce(op: ir.OpView) -> bool:
+    return isinstance(op, mhlo.ReduceOp) and op.length > MAX_NESTED_LENGTH
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """What computing one element of a value takes, back to the arrays that are likely to be in memory."""
+
+    ops: int = 0
+    instructions: int = 0
+    sources: frozenset[ir.Value] = frozenset()
+    ends_a_reduce: bool = False  # If so, the kernel of that reduce can store the value at no further launch.
+
+
+class Recomputation:
+    def __init__(self, ops: list[ir.OpView]) -> None:
+        self.own: dict[ir.Value, _Chain] = {}
+        self.seen_by_users: dict[ir.Value, _Chain] = {}
+        for op in ops:
+            if isinstance(op, mhlo.ArrayOp):
+                self.own[op.results[0]] = chain = self._chain_of(op)
+                for result in op.results:
+                    self._record(op, result, chain)
+
+    def _record(self, op: mhlo.ArrayOp, result: ir.Value, chain: _Chain) -> None:
+        users = {use.owner for use in result.uses}
+        is_stored = not is_free(op) and (
+            is_large_reduce(op)
+            or not all(isinstance(user, mhlo.ArrayOp) for user in users)
+            or (len(users) > 1 and chain.ops > MAX_COPIED_OPS)
+        )
+        ends_a_reduce = len(users) == 1 and (chain.ends_a_reduce or is_large_reduce(op))
+        chain = _loaded(result) if is_stored else chain
+        self.seen_by_users[result] = _Chain(chain.ops, chain.instructions, chain.sources, ends_a_reduce)
+
+    def _chain_of(self, op: mhlo.ArrayOp) -> _Chain:
+        if isinstance(op, mhlo.BroadcastInDimOp):
+            return _loaded(op.operand)  # Whether its smaller operand is stored is decided on its own.
+        parts = [self.seen_by_users.get(value) or _loaded(value) for value in dict.fromkeys(used_values(op))]
+        repeats = op.length if isinstance(op, mhlo.ReduceOp) else 1
+        cost = op.cost if isinstance(op, mhlo.ElementwiseOp) else int(isinstance(op, mhlo.ReduceOp))
+        ops = repeats * (sum(part.ops for part in parts) + (not is_free(op)))
+        if ops > MAX_COPIED_OPS:  # Never copied, so the details do not matter.
+            return _Chain(MAX_COPIED_OPS + 1)
+        return _Chain(
+            ops,
+            repeats * (sum(part.instructions for part in parts) + cost),
+            frozenset().union(*(part.sources for part in parts)),
+            isinstance(op, mhlo.ElementwiseOp | mhlo.ReshapeOp) and any(part.ends_a_reduce for part in parts),
+        )
+
+    def is_worthwhile(self, op: mhlo.ArrayOp, kernels: int, evaluations: list[float]) -> bool:
+        """Whether to compute an op in so many kernels, with one copy of its code for each count of evaluations."""
+        copies, chain, shape = len(evaluations), self.own[op.results[0]], op.shape
+        surplus = sum(evaluations) - shape.size
+        if copies <= 1 and surplus <= 0:
+            return True
+        if isinstance(op, mhlo.MovementOp) and not isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp):
+            return copies <= MAX_COPIED_OPS  # It only changes an index, so the question passes to its operand.
+        if copies * chain.ops > MAX_COPIED_OPS or chain.ends_a_reduce:
+            return False
+        most_read = shape.size * chain.ops  # Slices may leave most of a source unread.
+        read = sum(min(source.size, most_read) * source.element.itemsize for source in map(shape_of, chain.sources))
+        arithmetic = max(surplus, 0) * max(chain.instructions - FREE_INSTRUCTIONS, 0) * BYTES_PER_INSTRUCTION
+        return kernels * read + arithmetic <= read + (1 + kernels) * shape.nbytes + LAUNCH_BYTES
+
+
+def _loaded(value: ir.Value) -> _Chain:
+    return _Chain(1, LOAD_INSTRUCTIONS, frozenset([value]))

@@ -1,0 +1,54 @@
+"""The default pipeline. Each pass leaves a later stage as it is, so compilation can start from any."""
+
+import dataclasses
+
+from mlir import ir
+
+from hlokit.lowering.backends.nvvm import GpuToNvvm, NvvmToPtx, ptx_of
+from hlokit.lowering.lmhlo.buffer_assignment import BufferAssignment
+from hlokit.lowering.lmhlo.legalize_to_gpu import LegalizeToGpu, is_at_gpu_stage
+from hlokit.lowering.lmhlo.legalize_to_lhlo import LegalizeToLhlo
+from hlokit.lowering.lmhlo.wrap_in_fusion import WrapInFusion
+from hlokit.lowering.mhlo.cse import CommonSubexpressionElimination
+from hlokit.lowering.mhlo.dce import DeadCodeElimination
+from hlokit.lowering.mhlo.flatten_tuples import FlattenTuples
+from hlokit.lowering.mhlo.fusion import Fusion
+from hlokit.lowering.mhlo.inline import Inline
+from hlokit.lowering.mhlo.simplify import Simplify
+from hlokit.lowering.pass_manager import Pass, run_passes
+from hlokit.lowering.target import SetTarget, target_of
+from hlokit.lowering.thunk_builder import build_program, entry_function
+from hlokit.runtime.description import DeviceDescription
+from hlokit.runtime.program import Program
+
+CLEAN_UP: list[Pass] = [Inline(), FlattenTuples(), Simplify(), CommonSubexpressionElimination(), DeadCodeElimination()]
+TO_GPU_STAGE: list[Pass] = [*CLEAN_UP, Fusion(), LegalizeToLhlo(), WrapInFusion(), LegalizeToGpu(), BufferAssignment()]
+TO_PTX: list[Pass] = [GpuToNvvm(), NvvmToPtx()]
+
+# By their flags in hlokit-opt.
+PIPELINES = {"hlo-clean-up": CLEAN_UP, "hlo-to-gpu": TO_GPU_STAGE, "gpu-to-ptx": TO_PTX}
+
+
+def lower_to_gpu_stage(module: ir.Module, target: DeviceDescription, verify_each: bool = False) -> None:
+    entry_function(module)
+    passes = [BufferAssignment()] if is_at_gpu_stage(module) else TO_GPU_STAGE
+    run_passes(module, [SetTarget(**dataclasses.asdict(target)), *passes], verify_each)
+
+
+def lower_to_ptx(module: ir.Module) -> list[bytes]:
+    """From the gpu stage."""
+    run_passes(module, TO_PTX)
+    return ptx_of(module)
+
+
+def compile_program(module: ir.Module, device: str, target: DeviceDescription, verify_each: bool = False) -> Program:
+    """Compile for a kind of device, which need not be present. The module is used up."""
+    lower_to_gpu_stage(module, target, verify_each)
+    program = build_program(module, b"")
+    if device == "emulator":
+        from hlokit.lowering.backends.emulator import compile_for_emulator
+
+        return dataclasses.replace(program, binary=compile_for_emulator(module))
+    from hlokit.lowering.backends.cubin import link
+
+    return dataclasses.replace(program, binary=link(lower_to_ptx(module), target_of(module).arch).data)

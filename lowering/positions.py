@@ -1,0 +1,132 @@
+"""Where an op reads its operands to make one element of its result. Fusion and the emitters share this."""
+
+from collections.abc import Sequence
+from math import prod
+
+from mlir import ir
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.shapes import Dims, row_major, shape_of, strides_of
+from hlokit.dialects.traversal import used_values
+from hlokit.lowering.index import Condition, Index, IndexLike, as_index, variable
+
+# One index for each dimension.
+Position = tuple[Index, ...]
+Read = tuple[ir.Value, Position]
+
+ZERO = as_index(0)
+
+
+def linearize(position: Sequence[Index], dims: Dims, layout: Dims | None = None) -> Index:
+    strides = strides_of(dims, layout or row_major(len(dims)))
+    parts = (index * stride for index, size, stride in zip(position, dims, strides, strict=True) if size > 1)
+    return sum(parts, ZERO).recombined()
+
+
+def delinearize(flat: IndexLike, dims: Dims, layout: Dims | None = None) -> Position:
+    """The inverse of `linearize`. The major index is not wrapped, since `flat` is in bounds wherever it is used."""
+    position, rest = [ZERO] * len(dims), as_index(flat)
+    order = [dimension for dimension in layout or row_major(len(dims)) if dims[dimension] > 1]
+    for dimension in order:
+        if dimension == order[-1]:
+            position[dimension] = rest
+        else:
+            position[dimension], rest = rest % dims[dimension], rest // dims[dimension]
+    return tuple(position)
+
+
+def any_position(dims: Dims) -> Position:
+    return tuple(variable(0, max(size - 1, 0)) for size in dims)
+
+
+def reshaped(position: Position, dims: Dims, new_dims: Dims) -> Position:
+    """The same element under other dimensions. Only dimensions that really merge or split are mixed."""
+    if dims == new_dims:
+        return position
+    result: list[Index] = []
+    start = 0
+    for end in range(1, len(dims) + 1):
+        count = prod(dims[start:end])
+        for new_end in range(len(result), len(new_dims) + 1):
+            group = new_dims[len(result) : new_end]
+            if prod(group) == count:
+                result += delinearize(linearize(position[start:end], dims[start:end]), group)
+                start = end
+                break
+    return (*result, *[ZERO] * (len(new_dims) - len(result)))
+
+
+def clamped(position: Position, dims: Dims) -> Position:
+    return tuple(index.clamp(0, size - 1) for index, size in zip(position, dims, strict=True))
+
+
+def replaced(position: Position, dimension: int, index: Index) -> Position:
+    return (*position[:dimension], index, *position[dimension + 1 :])
+
+
+def reduce_input_position(op: mhlo.ReduceOp, kept: Position, reduced: Position) -> Position:
+    by_dimension = dict(zip((*op.kept_dimensions, *sorted(op.dimensions)), (*kept, *reduced), strict=True))
+    return tuple(by_dimension[dimension] for dimension in range(len(by_dimension)))
+
+
+def reduced_dims(op: mhlo.ReduceOp) -> Dims:
+    dims = op.input_dims
+    return tuple(dims[dimension] for dimension in sorted(op.dimensions))
+
+
+def pieces(op: mhlo.ConcatenateOp) -> list[tuple[ir.Value, int]]:
+    """The operands that have elements, each with where it starts."""
+    found, start, axis = [], 0, op.dimension
+    for operand in op.operands:
+        if size := shape_of(operand).dims[axis]:
+            found.append((operand, start))
+            start += size
+    return found
+
+
+def pad_source(op: mhlo.PadOp, position: Position) -> tuple[Condition, Position]:
+    """Whether an element of a pad comes from the operand, and if so from where."""
+    inside, source = Condition(), []
+    padding = zip(position, shape_of(op.operand).dims, op.edge_padding_low, op.interior_padding, strict=True)
+    for index, size, low, interior in padding:
+        offset, step = index - low, interior + 1
+        inside &= (offset >= 0) & (offset <= (size - 1) * step) & (offset % step <= 0) & (as_index(size) > 0)
+        source.append(offset // step)
+    return inside, tuple(source)
+
+
+def operand_reads(op: ir.OpView, position: Position) -> list[Read]:
+    """What an op reads for the element at `position`.
+
+    A read that happens for some elements only, as in a pad, is out of bounds for the others. A read that is repeated
+    over a range, as in a reduce, has fresh variables in its position.
+    """
+    match op:
+        case mhlo.ElementwiseOp():
+            return [(operand, position if operand.type.rank else ()) for operand in op.operands]
+        case mhlo.BroadcastInDimOp():
+            targets = zip(shape_of(op.operand).dims, op.broadcast_dimensions, strict=True)
+            return [(op.operand, tuple(ZERO if size == 1 else position[target] for size, target in targets))]
+        case mhlo.ReshapeOp():
+            return [(op.operand, reshaped(position, op.shape.dims, shape_of(op.operand).dims))]
+        case mhlo.TransposeOp():
+            permutation = op.permutation
+            return [(op.operand, tuple(position[permutation.index(source)] for source in range(len(position))))]
+        case mhlo.ReverseOp():
+            dims, flipped = op.shape.dims, op.dimensions
+            return [(op.operand, tuple(dims[d] - 1 - i if d in flipped else i for d, i in enumerate(position)))]
+        case mhlo.SliceOp():
+            steps = zip(position, op.start_indices, op.strides, strict=True)
+            return [(op.operand, tuple(start + index * stride for index, start, stride in steps))]
+        case mhlo.ConcatenateOp():
+            axis = op.dimension
+            return [(operand, replaced(position, axis, position[axis] - start)) for operand, start in pieces(op)]
+        case mhlo.PadOp():
+            inside, source = pad_source(op, position)
+            return [(op.padding_value, ()), *([] if inside.never else [(op.operand, source)])]
+        case mhlo.ReduceOp():
+            source = reduce_input_position(op, position, any_position(reduced_dims(op)))
+            arrays, others = op.arrays, used_values(op)[op.output_count() :]
+            reads = [(array, source) for array in arrays if op.length]
+            return reads + [(value, any_position(shape_of(value).dims)) for value in others]
+    return []

@@ -1,0 +1,131 @@
+"""Reads the host's side of the gpu stage into the runtime's plain data."""
+
+import numpy as np
+from mlir import ir
+
+from hlokit.dialects.declaration import Int
+from hlokit.dialects.diagnostics import describe, located_at, op_error
+from hlokit.dialects.literals import dense_values
+from hlokit.dialects.shapes import layout_of, shape_of
+from hlokit.dialects.traversal import body_ops, functions, producer
+from hlokit.errors import CompileError
+from hlokit.lowering.lmhlo.buffer_assignment import OFFSET
+from hlokit.lowering.lmhlo.signature import Role, read_roles
+from hlokit.runtime.program import ArraySpec, Program
+from hlokit.runtime.thunks import BufferSlice, CopyThunk, KernelThunk, MemsetThunk, SequentialThunk, Thunk
+
+
+def entry_function(module: ir.Module) -> ir.OpView:
+    function = functions(module).get("main")
+    if function is None or function.is_external:
+        raise CompileError("the program has no function @main with a body", describe(module.operation.location))
+    return function
+
+
+def build_program(module: ir.Module, binary: bytes) -> Program:
+    """Requires: the guarantees of `lhlo-legalize-to-gpu` and `buffer-assignment`."""
+    with module.context:
+        return _Builder(module).build(binary)
+
+
+def _spec(role: Role) -> ArraySpec:
+    shape = shape_of(role.type)
+    return ArraySpec(shape.dims, shape.element.dtype, layout_of(role.type))
+
+
+class _Builder:
+    def __init__(self, module: ir.Module) -> None:
+        self.function, self.symbols = entry_function(module), ir.SymbolTable(module.operation)
+        self.roles = read_roles(self.function)
+        self.parameters = {role.parameter: _spec(role) for role in self.roles if role.parameter is not None}
+        self.results = {role.result: _spec(role) for role in self.roles if role.result is not None}
+        self.arena, self.arena_bytes = len(self.parameters) + len(self.results), 0
+        self.constants: dict[str, tuple[BufferSlice, bytes]] = {}
+        self.slices: dict[ir.Value, BufferSlice] = {}
+
+    def build(self, binary: bytes) -> Program:
+        location, thunks = describe(self.function.location), []
+        for argument, role in zip(self.function.arguments, self.roles, strict=True):
+            nbytes, places = _spec(role).nbytes, []
+            if shape_of(argument).nbytes != nbytes:
+                raise op_error(self.function, f"has an argument of type '{argument.type}' that stands for '{role.type}'")
+            if role.parameter is not None:
+                places.append(BufferSlice(role.parameter, 0, nbytes, f"parameter {role.parameter}"))
+            if role.result is not None:
+                places.append(BufferSlice(len(self.parameters) + role.result, 0, nbytes, f"result {role.result}"))
+            self.slices[argument] = places[-1]
+            if len(places) == 2:  # The caller's array is never written.
+                thunks.append(CopyThunk(location, *places))
+        all_thunks = (*thunks, *self.thunks_of(self.function.entry_block))
+        parameters, results = (tuple(specs[n] for n in range(len(specs))) for specs in (self.parameters, self.results))
+        constants = tuple(data for _, data in self.constants.values())
+        return Program(parameters, results, self.arena_bytes, constants, all_thunks, binary, location)
+
+    def thunks_of(self, block: ir.Block) -> tuple[Thunk, ...]:
+        thunks = []
+        for op in body_ops(block):
+            with located_at(op.location):
+                thunks.append(self.thunk_of(op, describe(op.location)))
+        return tuple(filter(None, thunks))
+
+    def thunk_of(self, op: ir.OpView, location: str | None) -> Thunk | None:
+        match op.operation.name:
+            case "arith.constant" | "memref.dealloc":
+                pass
+            case "memref.alloc":
+                offset, nbytes = Int().decode(op.attributes.get(OFFSET)) or 0, shape_of(op.result).nbytes
+                self.slices[op.result] = BufferSlice(self.arena, offset, nbytes, f"temporary +{offset}")
+                self.arena_bytes = max(self.arena_bytes, offset + nbytes)
+            case "memref.get_global":
+                self.slices[op.result] = self.constant(op)
+            case "gpu.memcpy":
+                return CopyThunk(location, self.slices[op.src], self.slices[op.dst])
+            case "gpu.memset":
+                return MemsetThunk(location, self.slices[op.dst], _pattern(op))
+            case "gpu.launch_func":
+                return self.kernel(op, location)
+            case "scf.execute_region":
+                return SequentialThunk(location, self.thunks_of(op.regions[0].blocks[0]))
+            case _:
+                raise op_error(op, "is not supported on the host")
+        return None
+
+    def constant(self, op: ir.OpView) -> BufferSlice:
+        name, shape, number = op.attributes["name"].value, shape_of(op.result), len(self.constants)
+        if name not in self.constants:
+            value = self.symbols[name].attributes.get("initial_value")
+            if not isinstance(value, ir.DenseElementsAttr):
+                raise op_error(op, "needs a global with dense elements as its initial value")
+            place = BufferSlice(self.arena + 1 + number, 0, shape.nbytes, f"constant {number}")
+            self.constants[name] = place, np.broadcast_to(dense_values(value), shape.dims).tobytes()
+        return self.constants[name][0]
+
+    def kernel(self, op: ir.OpView, location: str | None) -> KernelThunk:
+        others = op.gridSizeY, op.gridSizeZ, op.blockSizeY, op.blockSizeZ
+        blocks, threads = _number(op, op.gridSizeX), _number(op, op.blockSizeX)
+        if any(_number(op, each) != 1 for each in others) or not (0 < threads <= 1024 and 0 < blocks < 2**31):
+            raise op_error(op, "needs a grid and a block of one dimension each, with 1 to 1024 threads")
+        if not all(operand in self.slices for operand in op.kernelOperands):
+            raise op_error(op, "can pass only buffers")
+        shared_bytes = 0 if op.dynamicSharedMemorySize is None else _number(op, op.dynamicSharedMemorySize)
+        arguments = tuple(self.slices[operand] for operand in op.kernelOperands)
+        return KernelThunk(location, op.attributes["kernel"].value[-1], blocks, threads, shared_bytes, arguments)
+
+
+def _attribute(user: ir.OpView, value: ir.Value) -> ir.Attribute:
+    op = producer(value)
+    if op is None or op.operation.name != "arith.constant":
+        raise op_error(user, "needs constants for its sizes and values")
+    return op.attributes["value"]
+
+
+def _number(user: ir.OpView, value: ir.Value) -> int:
+    return _attribute(user, value).value
+
+
+def _pattern(memset: ir.OpView) -> bytes:
+    type_ = ir.RankedTensorType.get([], memset.value.type)
+    pattern = dense_values(ir.DenseElementsAttr.get_splat(type_, _attribute(memset, memset.value))).tobytes()
+    if pattern[4:] not in (b"", pattern[:4]):
+        raise op_error(memset, "needs a value that repeats every four bytes")
+    return pattern[:4]

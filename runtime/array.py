@@ -1,0 +1,108 @@
+"""Arrays on a device, and how other arrays get there."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from hlokit.errors import ArgumentError
+from hlokit.runtime.device import VECTOR_BYTES, Device, Memory
+from hlokit.runtime.program import ArraySpec
+
+_DLPACK_CUDA = (2, 13)  # Plain and managed memory.
+
+
+class DeviceArray:
+    """An immutable array in a device's memory. `np.asarray` waits for it, and copies it to the host."""
+
+    __slots__ = ("device", "is_borrowed", "memory", "spec")
+
+    def __init__(self, device: Device, spec: ArraySpec, memory: Memory, is_borrowed: bool = False) -> None:
+        self.device, self.spec, self.memory, self.is_borrowed = device, spec, memory, is_borrowed
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a DeviceArray cannot be read on the host without a copy")
+        major_first = self.spec.layout[::-1]
+        host = np.empty([self.shape[dimension] for dimension in major_first], self.dtype)
+        self.device.activate()
+        self.device.download(host, self.memory.address)
+        return np.asarray(host.transpose(np.argsort(major_first)), dtype)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.spec}, device={self.device.name!r})"
+
+
+def as_array(value: object, device: Device) -> DeviceArray | np.ndarray:
+    """A view of any array that hlokit takes: with no copy if it is on the host, or on this device and contiguous."""
+    if isinstance(value, DeviceArray):
+        return value
+    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__dlpack__"):
+        try:
+            host = np.asarray(value)
+        except ValueError:
+            host = np.array(None)
+        if host.dtype.kind in "OSUMm" or host.dtype.names:
+            raise ArgumentError(f"expected an array of numbers, but got {type(value).__name__}")
+        return host.astype(host.dtype.newbyteorder("="), copy=False) if not host.dtype.isnative else host
+    return _from_dlpack(value, device)
+
+
+def _from_dlpack(value: Any, device: Device) -> DeviceArray | np.ndarray:
+    from cuda.core.utils import StridedMemoryView
+
+    from hlokit.runtime.cuda import CudaDevice
+    from hlokit.runtime.device import get_device
+
+    kind, ordinal = value.__dlpack_device__()
+    gpu = get_device("cuda") if kind in _DLPACK_CUDA else None
+    if isinstance(gpu, CudaDevice) and ordinal != gpu.ordinal:
+        raise ArgumentError(f"the array is on GPU {ordinal}, but hlokit runs on GPU {gpu.ordinal}")
+    try:
+        view = StridedMemoryView.from_dlpack(value, int(gpu.stream.handle) if isinstance(gpu, CudaDevice) else -1)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"cannot read the array through DLPack: {error}") from None
+    spec = ArraySpec.row_major(view.shape, np.dtype(view.dtype))
+    if spec.nbytes == 0:
+        return np.empty(spec.shape, spec.dtype)
+    dense = np.cumprod((1, *spec.shape[:0:-1]))[::-1].tolist()[: len(spec.shape)]
+    steps = [(size, stride) for size, stride in zip(spec.shape, view.strides or dense, strict=True)]
+    is_dense = all(size == 1 or stride == wanted for (size, stride), wanted in zip(steps, dense, strict=True))
+    if gpu is device and is_dense and view.ptr % VECTOR_BYTES == 0:
+        return DeviceArray(device, spec, Memory(view.ptr, view), is_borrowed=True)
+
+    itemsize = spec.dtype.itemsize
+    before = -sum(min(stride, 0) * (size - 1) for size, stride in steps) * itemsize
+    span = sum(abs(stride) * (size - 1) for size, stride in steps) * itemsize + itemsize
+    raw = np.empty(span, np.uint8)
+    if gpu is None:
+        ctypes.memmove(raw.ctypes.data, view.ptr - before, span)
+    else:
+        gpu.download(raw, view.ptr - before)
+    return np.ndarray(spec.shape, spec.dtype, raw, before, [stride * itemsize for _, stride in steps])
+
+
+def place(array: DeviceArray | np.ndarray, device: Device, spec: ArraySpec) -> DeviceArray:
+    """The array on a device in a layout. It goes through the host if it is anywhere else, or in another layout."""
+    if isinstance(array, DeviceArray) and array.device is device and array.spec == spec:
+        return array
+    host = np.ascontiguousarray(np.asarray(array).transpose(spec.layout[::-1]))
+    memory = device.allocate(spec.nbytes)
+    device.upload(memory.address, host)
+    return DeviceArray(device, spec, memory)

@@ -1,0 +1,100 @@
+"""What a device does, and which one to use."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hlokit.errors import DeviceError
+from hlokit.runtime.description import DeviceDescription
+from hlokit.runtime.thunks import KernelThunk
+
+# Gives the function that launches a thunk's kernel on the addresses of its arguments.
+Kernels = Callable[[KernelThunk], Callable[..., None]]
+
+# Kernels read whole aligned vectors of this size, so memory starts and ends on a multiple of it.
+VECTOR_BYTES = 16
+
+
+class Memory(NamedTuple):
+    """Device memory, which lives as long as its owner does."""
+
+    address: int
+    owner: object
+
+
+class Device(ABC):
+    """Work is done in the order in which it is asked for, though perhaps after the call returns."""
+
+    name: str
+    description: DeviceDescription
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Memory that may be dropped while work on it is pending."""
+
+    @abstractmethod
+    def upload(self, address: int, host: np.ndarray) -> None:
+        """The array is contiguous, and may change once this returns."""
+
+    @abstractmethod
+    def download(self, host: np.ndarray, address: int) -> None:
+        """Wait, and fill a contiguous array."""
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def fill(self, target: int, pattern: bytes, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def load(self, binary: bytes) -> Kernels: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def seconds_for(self, work: Callable[[], None]) -> float:
+        """The time that the device takes over what `work` asks of it."""
+
+    def activate(self) -> None:  # noqa: B027 (optional)
+        """Make the device usable from the calling thread."""
+
+    def keep_alive(self, owners: object) -> None:  # noqa: B027 (optional)
+        """Hold on to another library's memory until the work asked for so far is done."""
+
+
+_started: dict[str, Device] = {}
+_starting = threading.Lock()
+
+
+def get_device(name: str | None = None) -> Device:
+    """The device of that name, else the one in HLOKIT_DEVICE, else a GPU if there is one, else the emulator."""
+    name = name or os.environ.get("HLOKIT_DEVICE") or "default"
+    with _starting:
+        if name not in _started:
+            device = _start(name)
+            _started[name] = _started.setdefault(device.name, device)
+    return _started[name]
+
+
+def started_devices() -> set[Device]:
+    return set(_started.values())
+
+
+def _start(name: str) -> Device:
+    if name not in ("default", "cuda", "emulator"):
+        raise DeviceError(f"unknown device '{name}': use 'cuda' or 'emulator'")
+    if name != "emulator":
+        from hlokit.runtime import cuda
+
+        if cuda.gpu_is_present():
+            return _started.get("cuda") or cuda.CudaDevice()
+        if name == "cuda":
+            raise DeviceError("no NVIDIA GPU was found; device='emulator' runs the same kernels on the CPU")
+    from hlokit.runtime.emulator import Emulator
+
+    return Emulator()

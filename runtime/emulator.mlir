@@ -1,0 +1,234 @@
+// The emulator's scheduler, and what its kernels call.
+//
+// Blocks run one after another. A thread is a coroutine that suspends at each barrier and shuffle. A warp runs until
+// all its threads wait at a barrier or are done, and then the next warp does.
+//
+// The state of a launch is an array of i64. `emulator.py` has the same places.
+//   0 threads   1 blocks   2 thread   3 block   4 frames
+//   5 fault (1 out of bounds, 2 misaligned, 3 divergent)   6 its site   7 its index   8 its thread   9 its block
+//   1024 + t   where thread t waits: 0 nowhere, a site at a barrier, minus a site at a shuffle
+//   2048 + t   the value that it offers to a shuffle
+//   3072 + t   the same, from the shuffle that the warp last passed
+//   4096 + t   its coroutine
+!state = memref<5120xi64>
+
+llvm.func @aligned_alloc(i64, i64) -> !llvm.ptr
+llvm.func @free(!llvm.ptr)
+
+func.func private @get(%state: !state, %base: i64, %offset: i64) -> i64 {
+  %sum = arith.addi %base, %offset : i64
+  %place = arith.index_cast %sum : i64 to index
+  %value = memref.load %state[%place] : !state
+  return %value : i64
+}
+
+func.func private @set(%state: !state, %base: i64, %offset: i64, %value: i64) {
+  %sum = arith.addi %base, %offset : i64
+  %place = arith.index_cast %sum : i64 to index
+  memref.store %value, %state[%place] : !state
+  return
+}
+
+func.func private @is_healthy(%state: !state) -> i1 {
+  %c0 = arith.constant 0 : i64
+  %c5 = arith.constant 5 : i64
+  %fault = call @get(%state, %c5, %c0) : (!state, i64, i64) -> i64
+  %healthy = arith.cmpi eq, %fault, %c0 : i64
+  return %healthy : i1
+}
+
+// Records the first fault of a launch.
+func.func private @fault(%state: !state, %kind: i64, %site: i64, %index: i64, %thread: i64) {
+  %c3 = arith.constant 3 : index
+  %c5 = arith.constant 5 : index
+  %healthy = call @is_healthy(%state) : (!state) -> i1
+  scf.if %healthy {
+    %block = memref.load %state[%c3] : !state
+    %record = vector.from_elements %kind, %site, %index, %thread, %block : vector<5xi64>
+    vector.store %record, %state[%c5] : !state, vector<5xi64>
+  }
+  return
+}
+
+// Gives the index of an access if it is at most `last` and aligned. Otherwise it records a fault, and gives 0.
+func.func @hlokit_check(%state: !state, %site: i64, %index: i64, %last: i64, %base: i64, %itemsize: i64,
+                        %alignment: i64) -> i64 {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %c2 = arith.constant 2 : i64
+  %below = arith.cmpi slt, %index, %c0 : i64
+  %above = arith.cmpi sgt, %index, %last : i64
+  %outside = arith.ori %below, %above : i1
+  %offset = arith.muli %index, %itemsize : i64
+  %address = arith.addi %base, %offset : i64
+  %mask = arith.subi %alignment, %c1 : i64
+  %low_bits = arith.andi %address, %mask : i64
+  %misaligned = arith.cmpi ne, %low_bits, %c0 : i64
+  %bad = arith.ori %outside, %misaligned : i1
+  scf.if %bad {
+    %kind = arith.select %outside, %c1, %c2 : i64
+    %thread = func.call @get(%state, %c2, %c0) : (!state, i64, i64) -> i64
+    func.call @fault(%state, %kind, %site, %index, %thread) : (!state, i64, i64, i64, i64) -> ()
+  }
+  %safe = arith.select %bad, %c0, %index : i64
+  return %safe : i64
+}
+
+// The memory for the running thread's coroutine. All frames of a kernel have one size.
+func.func @hlokit_frame(%state: !state, %bytes: i64) -> !llvm.ptr {
+  %c0 = arith.constant 0 : i64
+  %c2 = arith.constant 2 : i64
+  %c4 = arith.constant 4 : i64
+  %line = arith.constant 128 : i64
+  %lines = arith.ceildivui %bytes, %line : i64
+  %size = arith.muli %lines, %line : i64
+  %known = call @get(%state, %c4, %c0) : (!state, i64, i64) -> i64
+  %is_first = arith.cmpi eq, %known, %c0 : i64
+  scf.if %is_first {
+    %threads = func.call @get(%state, %c0, %c0) : (!state, i64, i64) -> i64
+    %total = arith.muli %threads, %size : i64
+    %memory = llvm.call @aligned_alloc(%line, %total) : (i64, i64) -> !llvm.ptr
+    %address = llvm.ptrtoint %memory : !llvm.ptr to i64
+    func.call @set(%state, %c4, %c0, %address) : (!state, i64, i64, i64) -> ()
+  }
+  %frames = call @get(%state, %c4, %c0) : (!state, i64, i64) -> i64
+  %thread = call @get(%state, %c2, %c0) : (!state, i64, i64) -> i64
+  %offset = arith.muli %thread, %size : i64
+  %address = arith.addi %frames, %offset : i64
+  %frame = llvm.inttoptr %address : i64 to !llvm.ptr
+  return %frame : !llvm.ptr
+}
+
+// Called just before the running thread suspends.
+func.func @hlokit_wait(%state: !state, %where: i64, %offer: i32, %coroutine: !llvm.ptr) {
+  %c0 = arith.constant 0 : i64
+  %c2 = arith.constant 2 : i64
+  %waits = arith.constant 1024 : i64
+  %offers = arith.constant 2048 : i64
+  %coroutines = arith.constant 4096 : i64
+  %thread = call @get(%state, %c2, %c0) : (!state, i64, i64) -> i64
+  %wide = arith.extui %offer : i32 to i64
+  %address = llvm.ptrtoint %coroutine : !llvm.ptr to i64
+  call @set(%state, %waits, %thread, %where) : (!state, i64, i64, i64) -> ()
+  call @set(%state, %offers, %thread, %wide) : (!state, i64, i64, i64) -> ()
+  call @set(%state, %coroutines, %thread, %address) : (!state, i64, i64, i64) -> ()
+  return
+}
+
+// What a thread offered to the shuffle that its warp has just passed.
+func.func @hlokit_receive(%state: !state, %thread: i64) -> i32 {
+  %passed = arith.constant 3072 : i64
+  %wide = call @get(%state, %passed, %thread) : (!state, i64, i64) -> i64
+  %value = arith.trunci %wide : i64 to i32
+  return %value : i32
+}
+
+// Starts or resumes a thread, and returns when it next waits or is done.
+func.func private @step(%state: !state, %thread: i64, %kernel: !llvm.ptr, %arguments: !llvm.ptr) {
+  %c0 = arith.constant 0 : i64
+  %c2 = arith.constant 2 : i64
+  %waits = arith.constant 1024 : i64
+  %coroutines = arith.constant 4096 : i64
+  %where = call @get(%state, %waits, %thread) : (!state, i64, i64) -> i64
+  call @set(%state, %c2, %c0, %thread) : (!state, i64, i64, i64) -> ()
+  call @set(%state, %waits, %thread, %c0) : (!state, i64, i64, i64) -> ()
+  %is_new = arith.cmpi eq, %where, %c0 : i64
+  scf.if %is_new {
+    llvm.call %kernel(%arguments) : !llvm.ptr, (!llvm.ptr) -> ()
+  } else {
+    %address = func.call @get(%state, %coroutines, %thread) : (!state, i64, i64) -> i64
+    %coroutine = llvm.inttoptr %address : i64 to !llvm.ptr
+    llvm.intr.coro.resume %coroutine : !llvm.ptr
+  }
+  return
+}
+
+// Where threads [first, end) wait. It is a fault if they differ.
+func.func private @agree(%state: !state, %first: i64, %end: i64) -> i64 {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %divergent = arith.constant 3 : i64
+  %waits = arith.constant 1024 : i64
+  %where = call @get(%state, %waits, %first) : (!state, i64, i64) -> i64
+  scf.for %thread = %first to %end step %c1 : i64 {
+    %mine = func.call @get(%state, %waits, %thread) : (!state, i64, i64) -> i64
+    %differs = arith.cmpi ne, %mine, %where : i64
+    scf.if %differs {
+      %first_is_done = arith.cmpi eq, %where, %c0 : i64
+      %site = arith.select %first_is_done, %mine, %where : i64
+      %absent = arith.select %first_is_done, %first, %thread : i64
+      func.call @fault(%state, %divergent, %site, %c0, %absent) : (!state, i64, i64, i64, i64) -> ()
+    }
+  }
+  return %where : i64
+}
+
+func.func private @run_warp(%state: !state, %first: i64, %threads: i64, %kernel: !llvm.ptr, %arguments: !llvm.ptr) {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %divergent = arith.constant 3 : i64
+  %warp_size = arith.constant 32 : i64
+  %offers = arith.constant 2048 : i64
+  %passed = arith.constant 3072 : i64
+  %whole = arith.addi %first, %warp_size : i64
+  %end = arith.minsi %whole, %threads : i64
+  scf.while : () -> () {
+    scf.for %thread = %first to %end step %c1 : i64 {
+      func.call @step(%state, %thread, %kernel, %arguments) : (!state, i64, !llvm.ptr, !llvm.ptr) -> ()
+    }
+    %where = func.call @agree(%state, %first, %end) : (!state, i64, i64) -> i64
+    %at_shuffle = arith.cmpi slt, %where, %c0 : i64
+    %is_partial = arith.cmpi ne, %end, %whole : i64
+    %lacks_threads = arith.andi %at_shuffle, %is_partial : i1
+    scf.if %lacks_threads {
+      func.call @fault(%state, %divergent, %where, %c0, %end) : (!state, i64, i64, i64, i64) -> ()
+    }
+    %healthy = func.call @is_healthy(%state) : (!state) -> i1
+    %again = arith.andi %at_shuffle, %healthy : i1
+    scf.condition(%again)
+  } do {
+    scf.for %thread = %first to %end step %c1 : i64 {
+      %offer = func.call @get(%state, %offers, %thread) : (!state, i64, i64) -> i64
+      func.call @set(%state, %passed, %thread, %offer) : (!state, i64, i64, i64) -> ()
+    }
+    scf.yield
+  }
+  return
+}
+
+// `kernel` takes an array of pointers to its arguments.
+func.func @hlokit_launch(%state: !state, %kernel: !llvm.ptr, %arguments: !llvm.ptr, %shared: !llvm.ptr,
+                         %shared_bytes: i64) {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %c3 = arith.constant 3 : i64
+  %c4 = arith.constant 4 : i64
+  %warp_size = arith.constant 32 : i64
+  %garbage = arith.constant 0xFF : i8
+  %threads = call @get(%state, %c0, %c0) : (!state, i64, i64) -> i64
+  %blocks = call @get(%state, %c1, %c0) : (!state, i64, i64) -> i64
+  scf.for %block = %c0 to %blocks step %c1 : i64 {
+    %may_start = func.call @is_healthy(%state) : (!state) -> i1
+    scf.if %may_start {
+      func.call @set(%state, %c3, %c0, %block) : (!state, i64, i64, i64) -> ()
+      "llvm.intr.memset"(%shared, %garbage, %shared_bytes) <{isVolatile = false}> : (!llvm.ptr, i8, i64) -> ()
+      scf.while : () -> () {
+        scf.for %first = %c0 to %threads step %warp_size : i64 {
+          func.call @run_warp(%state, %first, %threads, %kernel, %arguments)
+            : (!state, i64, i64, !llvm.ptr, !llvm.ptr) -> ()
+        }
+        %where = func.call @agree(%state, %c0, %threads) : (!state, i64, i64) -> i64
+        %at_barrier = arith.cmpi ne, %where, %c0 : i64
+        %healthy = func.call @is_healthy(%state) : (!state) -> i1
+        %again = arith.andi %at_barrier, %healthy : i1
+        scf.condition(%again)
+      } do {
+        scf.yield
+      }
+    }
+  }
+  %address = call @get(%state, %c4, %c0) : (!state, i64, i64) -> i64
+  %frames = llvm.inttoptr %address : i64 to !llvm.ptr
+  llvm.call @free(%frames) : (!llvm.ptr) -> ()
+  return
+}

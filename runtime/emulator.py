@@ -1,0 +1,155 @@
+"""The emulator: a device that runs the GPU's kernels on the CPU, thread by thread. `emulator.mlir` schedules them."""
+
+import ctypes
+import json
+import time
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+from importlib import resources
+
+import numpy as np
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
+from mlir.passmanager import PassManager
+
+from hlokit.errors import DeviceError, KernelFault
+from hlokit.runtime.description import H100
+from hlokit.runtime.device import Device, Kernels, Memory
+from hlokit.runtime.thunks import KernelThunk
+
+STATE_SIZE = 5120
+# What kernels call, with the types of the arguments after the state, and of the results.
+SERVICES = {
+    "hlokit_check": (["i64"] * 6, ["i64"]),
+    "hlokit_frame": (["i64"], ["!llvm.ptr"]),
+    "hlokit_wait": (["i64", "i32", "!llvm.ptr"], []),
+    "hlokit_receive": (["i64"], ["i32"]),
+}
+# The module attribute that lists, as JSON, a location and a description for each op that can fault.
+SITES = "hlokit.sites"
+TO_LLVM = (
+    "convert-scf-to-cf,convert-func-to-llvm{use-bare-ptr-memref-call-conv},convert-vector-to-llvm,"
+    "finalize-memref-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
+)
+
+_ALIGNMENT = 256
+_GARBAGE = 0xFF  # Fresh memory reads as NaN or -1, so that a read of what was never written shows.
+
+
+class Slot(IntEnum):
+    THREADS = 0
+    BLOCKS = 1
+    THREAD = 2
+    BLOCK = 3
+    FAULT = 5
+
+
+def _packed(*values: int) -> ctypes.Array:
+    """The ExecutionEngine's calling convention: an array of pointers to the arguments."""
+    count = len(values)
+    array = (ctypes.c_uint64 * (2 * count))(*[0] * count, *values)
+    array[:count] = [ctypes.addressof(array) + 8 * (count + place) for place in range(count)]
+    return array
+
+
+def _call(engine: ExecutionEngine, name: str, *values: int) -> None:
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup(name))(_packed(*values))
+
+
+@cache
+def _scheduler() -> tuple[ExecutionEngine, dict[str, int]]:
+    """The compiled scheduler, and the addresses of its services."""
+    with ir.Context(load_on_create_dialects=["llvm"]) as context, ir.Location.unknown():
+        context.enable_multithreading(False)
+        module = ir.Module.parse(resources.files(__package__).joinpath("emulator.mlir").read_text())
+        PassManager.parse(f"builtin.module(arith-expand,{TO_LLVM})").run(module.operation)
+        # The engine looks up only the packed form of a function, so each service gets one that gives its address.
+        for name in SERVICES:
+            getter = ir.Module.parse(f"""
+                llvm.func @{name}()
+                llvm.func @address_of_{name}(%out: !llvm.ptr) {{
+                  %address = llvm.mlir.addressof @{name} : !llvm.ptr
+                  llvm.store %address, %out : !llvm.ptr, !llvm.ptr
+                  llvm.return
+                }}""")
+            module.body.append(getter.body.operations[1])
+        engine = ExecutionEngine(module, opt_level=2, enable_object_dump=False)
+    addresses, found = {}, ctypes.c_uint64()
+    for name in SERVICES:
+        _call(engine, f"address_of_{name}", ctypes.addressof(found))
+        addresses[name] = found.value
+    return engine, addresses
+
+
+class Emulator(Device):
+    name = "emulator"
+    description = H100
+
+    def allocate(self, nbytes: int) -> Memory:
+        try:
+            owner = np.full(nbytes + 2 * _ALIGNMENT, _GARBAGE, np.uint8)
+        except MemoryError:
+            raise DeviceError(f"cannot allocate {nbytes} bytes on the emulator: out of memory") from None
+        return Memory(owner.ctypes.data + -owner.ctypes.data % _ALIGNMENT, owner)
+
+    def upload(self, address: int, host: np.ndarray) -> None:
+        ctypes.memmove(address, host.ctypes.data, host.nbytes)
+
+    def download(self, host: np.ndarray, address: int) -> None:
+        ctypes.memmove(host.ctypes.data, address, host.nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def fill(self, target: int, pattern: bytes, nbytes: int) -> None:
+        word = f"u{len(pattern)}"
+        np.frombuffer((ctypes.c_char * nbytes).from_address(target), word)[:] = np.frombuffer(pattern, word)
+
+    def synchronize(self) -> None:
+        """Work is done before its call returns."""
+
+    def seconds_for(self, work: Callable[[], None]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    def load(self, binary: bytes) -> Kernels:
+        return _Module(self, binary).launcher
+
+
+class _Module:
+    def __init__(self, device: Emulator, binary: bytes) -> None:
+        self.device = device
+        if not binary:
+            return
+        with ir.Context(load_on_create_dialects=["llvm"]) as context:
+            context.enable_multithreading(False)
+            module = ir.Module.parse(binary)
+            self.sites = json.loads(module.operation.attributes[SITES].value)
+            self.engine = ExecutionEngine(module, opt_level=1, enable_object_dump=False)
+        for name, address in _scheduler()[1].items():
+            self.engine.raw_register_runtime(name, ctypes.c_void_p(address))
+
+    def launcher(self, thunk: KernelThunk) -> Callable[..., None]:
+        kernel = self.engine.raw_lookup(thunk.name)
+
+        def launch(*addresses: int) -> None:
+            state, shared = np.zeros(STATE_SIZE, np.int64), self.device.allocate(thunk.shared_bytes)
+            state[[Slot.THREADS, Slot.BLOCKS]] = thunk.threads, thunk.blocks
+            arguments = _packed(*addresses, shared.address, state.ctypes.data)
+            launched = state.ctypes.data, kernel, ctypes.addressof(arguments), shared.address, thunk.shared_bytes
+            _call(_scheduler()[0], "hlokit_launch", *launched)
+            if state[Slot.FAULT]:
+                raise self._fault(thunk, *state[Slot.FAULT : Slot.FAULT + 5])
+
+        return launch
+
+    def _fault(self, thunk: KernelThunk, kind: int, site: int, index: int, thread: int, block: int) -> KernelFault:
+        location, what = self.sites[abs(site) - 1]
+        problem = {
+            1: f"out-of-bounds {what}, at index {index}",
+            2: f"misaligned {what}, at index {index}",
+            3: f"divergent {what}: it is not reached",
+        }[kind]
+        return KernelFault(f"{problem} by thread {thread} of block {block} in kernel {thunk.name}", location)

@@ -1,0 +1,100 @@
+"""A program that is loaded on a device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hlokit.errors import ArgumentError
+from hlokit.runtime.array import DeviceArray, as_array, place
+from hlokit.runtime.device import Device
+from hlokit.runtime.program import ArraySpec, Program
+from hlokit.runtime.thunks import Step, Thunk
+
+
+@dataclass(frozen=True)
+class ProfileEntry:
+    """One instruction of the program, however many kernels it takes."""
+
+    thunk: Thunk
+    seconds: float
+
+    @property
+    def location(self) -> str | None:
+        return self.thunk.location
+
+
+class Executable:
+    """Call it with one array for each parameter. It gives a DeviceArray, or a tuple unless there is just one result.
+
+    On a GPU the call returns before the work is done. Arguments are never written.
+    """
+
+    def __init__(self, program: Program, device: Device) -> None:
+        self.program, self.device = program, device
+        device.activate()
+        kernels = device.load(program.binary)
+        self._steps = [thunk.bind(device, kernels) for thunk in program.thunks]
+        self._constants = [device.allocate(len(data)) for data in program.constants]
+        for memory, data in zip(self._constants, program.constants, strict=True):
+            device.upload(memory.address, np.frombuffer(data, np.uint8))
+        self._constant_addresses = [memory.address for memory in self._constants]
+        self._result_sizes = [(spec, spec.nbytes) for spec in program.results]
+
+    @property
+    def thunks(self) -> tuple[Thunk, ...]:
+        return self.program.thunks
+
+    def __call__(self, *arguments: object) -> DeviceArray | tuple[DeviceArray, ...]:
+        results = self._run(arguments, self._steps)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def profile(self, *arguments: object) -> list[ProfileEntry]:
+        """Run once, and time each instruction on the device."""
+        entries = []
+
+        def timed(thunk: Thunk, step: Step, allocations: list[int]) -> None:
+            entries.append(ProfileEntry(thunk, self.device.seconds_for(partial(step, allocations))))
+
+        self._run(arguments, [partial(timed, *each) for each in zip(self.thunks, self._steps, strict=True)])
+        return entries
+
+    def _run(self, arguments: Sequence[object], steps: Sequence[Step]) -> list[DeviceArray]:
+        device, program = self.device, self.program
+        if len(arguments) != len(program.parameters):
+            wanted = f"{len(program.parameters)} argument(s) ({', '.join(map(str, program.parameters))})"
+            raise ArgumentError(f"@main takes {wanted}, but got {len(arguments)}", program.location)
+        device.activate()
+        inputs = [
+            each if type(each) is DeviceArray and each.spec == spec and each.device is device else self._input(n, each)
+            for n, (each, spec) in enumerate(zip(arguments, program.parameters, strict=True))
+        ]
+        results = [DeviceArray(device, spec, device.allocate(nbytes)) for spec, nbytes in self._result_sizes]
+        arena = device.allocate(program.arena_bytes) if program.arena_bytes else None
+        allocations = [each.memory.address for each in inputs + results]
+        allocations += [arena.address if arena else 0, *self._constant_addresses]
+        for step in steps:
+            step(allocations)
+        if borrowed := [each for each in inputs if each.is_borrowed]:
+            device.keep_alive(borrowed)
+        return results
+
+    def _input(self, number: int, argument: object) -> DeviceArray:
+        spec = self.program.parameters[number]
+        try:
+            array = _python_scalar(argument, spec) if type(argument) in (bool, int, float) else as_array(argument, self.device)
+            if (array.shape, array.dtype) != (spec.shape, spec.dtype):
+                raise ArgumentError(f"expected {spec}, but got {ArraySpec.row_major(array.shape, array.dtype)}")
+        except ArgumentError as error:
+            raise ArgumentError(f"argument {number} of @main: {error.message}", self.program.location) from None
+        return place(array, self.device, spec)
+
+
+def _python_scalar(number: object, spec: ArraySpec) -> np.ndarray:
+    """A Python number has no width of its own, so it takes the parameter's type if it is of that kind and fits."""
+    kinds = "b" if isinstance(number, bool) else "iufV" if isinstance(number, int) else "fV"  # bfloat16 is a V.
+    try:
+        return np.array(number, spec.dtype if spec.dtype.kind in kinds else None)
+    except OverflowError:
+        raise ArgumentError(f"{number} does not fit in {spec.dtype}") from None

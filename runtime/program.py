@@ -1,0 +1,41 @@
+"""A compiled program as plain data: what the compiler hands to the runtime."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from hlokit.runtime.thunks import Thunk
+
+
+class ArraySpec(NamedTuple):
+    """`layout` lists the dimensions from minor (contiguous) to major."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    layout: tuple[int, ...]
+
+    @staticmethod
+    def row_major(shape: tuple[int, ...], dtype: np.dtype) -> "ArraySpec":
+        return ArraySpec(shape, dtype, tuple(reversed(range(len(shape)))))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """Thunks name memory by its place in [*parameters, *results, the arena of temporaries, *constants]."""
+
+    parameters: tuple[ArraySpec, ...]
+    results: tuple[ArraySpec, ...]
+    arena_bytes: int
+    constants: tuple[bytes, ...] = field(repr=False)
+    thunks: tuple[Thunk, ...]
+    binary: bytes = field(repr=False)  # A cubin, or MLIR bytecode for the emulator. Empty if there is no kernel.
+    location: str | None  # Of the entry function.
