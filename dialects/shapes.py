@@ -57,9 +57,13 @@ class ElementType:
         return self.name.removeprefix("u")
 
     @property
-    def memory_name(self) -> str:
+    def in_memory(self) -> "ElementType":
         """The type in a kernel's buffers, where a bool is a byte."""
-        return "i8" if self.kind is Kind.BOOL else self.register_name
+        return U8 if self is BOOL else self
+
+    @property
+    def memory_name(self) -> str:
+        return self.in_memory.register_name
 
     def __repr__(self) -> str:
         return self.name

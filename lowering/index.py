@@ -37,6 +37,10 @@ class Variable(Atom):
     lanes: int = 1
 
 
+class Unknown(Variable):
+    """In an analysis, stands for an index that an op finds by itself, such as a step of a reduce."""
+
+
 @dataclass(frozen=True)
 class Lane(Atom):
     """The place of an element in its vector."""
@@ -235,6 +239,9 @@ class Index:
         if self.lanes == 1:
             return self
         return self.substituted(lambda atom: as_index(place) if isinstance(atom, Lane) else None)
+
+    def without_unknowns(self) -> "Index":
+        return self.substituted(lambda atom: as_index(atom.lo) if isinstance(atom, Unknown) else None)
 
     def lane_stride(self) -> int | None:
         """The difference between neighbouring lanes, if it is always the same."""

@@ -8,7 +8,7 @@ from mlir import ir
 from hlokit.dialects import mhlo
 from hlokit.dialects.shapes import Dims, row_major, shape_of, strides_of
 from hlokit.dialects.traversal import used_values
-from hlokit.lowering.index import Condition, Index, IndexLike, as_index, variable
+from hlokit.lowering.index import Condition, Index, IndexLike, Unknown, as_index, of, variable
 
 # One index for each dimension.
 Position = tuple[Index, ...]
@@ -37,6 +37,10 @@ def delinearize(flat: IndexLike, dims: Dims, layout: Dims | None = None) -> Posi
 
 def any_position(dims: Dims) -> Position:
     return tuple(variable(0, max(size - 1, 0)) for size in dims)
+
+
+def _unknown_position(dims: Dims) -> Position:
+    return tuple(of(Unknown(0, max(size - 1, 0))) for size in dims)
 
 
 def reshaped(position: Position, dims: Dims, new_dims: Dims) -> Position:
@@ -99,7 +103,7 @@ def operand_reads(op: ir.OpView, position: Position) -> list[Read]:
     """What an op reads for the element at `position`.
 
     A read that happens for some elements only, as in a pad, is out of bounds for the others. A read that is repeated
-    over a range, as in a reduce, has fresh variables in its position.
+    over a range, as in a reduce, has unknowns in its position.
     """
     match op:
         case mhlo.ElementwiseOp():
@@ -125,8 +129,8 @@ def operand_reads(op: ir.OpView, position: Position) -> list[Read]:
             inside, source = pad_source(op, position)
             return [(op.padding_value, ()), *([] if inside.never else [(op.operand, source)])]
         case mhlo.ReduceOp():
-            source = reduce_input_position(op, position, any_position(reduced_dims(op)))
+            source = reduce_input_position(op, position, _unknown_position(reduced_dims(op)))
             arrays, others = op.arrays, used_values(op)[op.output_count() :]
             reads = [(array, source) for array in arrays if op.length]
-            return reads + [(value, any_position(shape_of(value).dims)) for value in others]
+            return reads + [(value, _unknown_position(shape_of(value).dims)) for value in others]
     return []

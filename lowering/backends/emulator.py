@@ -17,7 +17,7 @@ from hlokit.dialects.shapes import BF16, F32, I32, I64, U32, UNSIGNED
 from hlokit.dialects.traversal import blocks_of, rebuild, replace_op, top_level, update_function_type, walk
 from hlokit.lowering.arithmetic import ceil_div, round_up
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, WARP_SIZE
-from hlokit.lowering.emitters.registers import Reg, constant, emit, select, type_of
+from hlokit.lowering.emitters.registers import Reg, apply, constant, emit, lane_by_lane, select, type_of
 from hlokit.lowering.pass_manager import run_upstream
 from hlokit.runtime.emulator import SERVICES, SITES, STATE_SIZE, TO_LLVM, Slot
 
@@ -62,12 +62,19 @@ def _declare_services(host: ir.Module) -> None:
     for name, (inputs, results) in SERVICES.items():
         declaration = f"func.func private @{name}({', '.join([_STATE, *inputs])}) -> ({', '.join(results)})"
         host.body.append(ir.Operation.parse(declaration))
+    for name, type_ in ("expm1f", "f32"), ("expm1", "f64"):
+        host.body.append(ir.Operation.parse(f"func.func private @{name}({type_}) -> {type_}"))
     # LLVM calls this to keep a bf16 in an f32 register, and the engine does not have it.
     narrow = ir.Operation.parse("func.func @__truncsfbf2(%value: f32) -> f32 { return %value : f32 }")
     host.body.append(narrow)
     end = narrow.entry_block.operations[0]
     with ir.InsertionPoint(end):
         end.operands[0] = _round_to_bf16(Reg(end.operands[0], F32)).bitcast(F32).value
+
+
+def _expm1(value: Reg) -> Reg:
+    callee = ir.FlatSymbolRefAttr.get("expm1f" if value.element is F32 else "expm1")
+    return apply("func.call", value, callee=callee)
 
 
 def _round_to_bf16(value: Reg) -> Reg:
@@ -113,8 +120,9 @@ class _Thread:
         elif name == "gpu.return":
             replace_op(op, create_op("func.return").results)
         elif name == "arith.truncf" and "bf16" in str(op.result.type) and "f32" in str(op.operands[0].type):
-            lanes = op.result.type.shape[0] if isinstance(op.result.type, ir.VectorType) else 1
-            replace_op(op, [_round_to_bf16(Reg(op.operands[0], F32, lanes)).to(UNSIGNED[16]).bitcast(BF16).value])
+            replace_op(op, [_round_to_bf16(Reg.of(op.operands[0])).to(UNSIGNED[16]).bitcast(BF16).value])
+        elif name == "math.expm1":  # Upstream makes it exp(x) - 1, which loses all precision near 0.
+            replace_op(op, [lane_by_lane(_expm1, Reg.of(op.operands[0])).value])
         elif type(op) in _EXACT:
             replace_op(op, [emit(_EXACT[type(op)], op.result.type, *op.operands)])
         elif name.partition(".")[0] not in ("arith", "math", "scf", "vector", "memref") or _touches_memory(op):
@@ -153,7 +161,7 @@ class _Thread:
     def shuffle(self, op: ir.OpView) -> list[ir.Value]:
         if str(op.operands[0].type) not in ("f32", "i32"):
             raise op_error(op, "needs an i32 or an f32 on the emulator")
-        value = Reg(op.operands[0], F32 if str(op.operands[0].type) == "f32" else I32)
+        value = Reg.of(op.operands[0])
         self.wait(-self.site(op, "shuffle"), value.bitcast(I32))
         thread, (offset, width) = self.read(Slot.THREAD), (Reg(each, I32).to(I64) for each in list(op.operands)[1:])
         own, mode = thread % WARP_SIZE, str(op.attributes["mode"]).split()[-1].rstrip(">")

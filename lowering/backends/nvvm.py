@@ -32,8 +32,8 @@ class GpuToNvvm(Pass, name="gpu-to-nvvm"):
                     attributes = {"asm_string": ir.StringAttr.get(assembly), "constraints": ir.StringAttr.get(constraints)}
                     with ir.InsertionPoint(op), op.location:
                         replace_op(op, create_op("llvm.inline_asm", op.operands, [op.result.type], attributes).results)
-        steps = "convert-scf-to-cf,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv},reconcile-unrealized-casts"
-        run_upstream(module, f"gpu.module({steps})")
+        to_nvvm = "convert-scf-to-cf,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}"
+        run_upstream(module, f"gpu.module({to_nvvm},convert-math-to-llvm,reconcile-unrealized-casts)")
 
 
 @dataclass(frozen=True)

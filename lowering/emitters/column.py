@@ -44,6 +44,10 @@ def _plan(instruction: Instruction, reduction: Reduction) -> _Plan:
         fold, vector = 1, vector if width >= WARP_SIZE * vector else gcd(width, vector)
         even = ceil_div(width, ceil_div(width, min(WARP_SIZE, threads) * vector))
         columns = min(round_up(even, LINE_VECTORS * vector), width // vector * vector)
+    line = LINE_VECTORS * vector
+    is_starved = reduction.outer * ceil_div(width, columns) < target.multiprocessors and fold == 1 and columns > line
+    if is_starved and reduction.length * line * reduction.itemsize <= target.launch_bytes:
+        columns = line  # Narrow tiles make more blocks, and spare a second kernel.
     threads_x, rows = columns * fold // vector, reduction.length // fold
 
     blocks, blocks_wanted = reduction.outer * ceil_div(width, columns), SPLIT_BLOCKS * target.multiprocessors
@@ -117,7 +121,7 @@ def _run_down(kernel: Kernel, reduction: Reduction, plan: _Plan, output: Index, 
 
 def _fold(kernel: Kernel, reduction: Reduction, totals: list[Buffer], start: Index, spacing: int, count: int) -> Values:
     result = Locals(kernel, [buffer.load(start) for buffer in totals])
-    for step in kernel.loop(count - 1):
+    for step in kernel.loop(count - 1, LOOP_UNROLL):
         others = [buffer.load(start + (step + 1) * spacing) for buffer in totals]
         result.set(reduction.combiner.merge(kernel, result.get(), others))
     return result.get()

@@ -34,14 +34,18 @@ SECTOR_BYTES = 32  # The unit in which global memory is read and written.
 class Local:
     """A variable that branches and loops can assign. LLVM keeps it in registers."""
 
-    def __init__(self, cell: ir.Value, element: ElementType, lanes: int) -> None:
-        self.cell, self.element, self.lanes = cell, element, lanes
+    def __init__(self, entry: ir.Block, element: ElementType, lanes: int) -> None:
+        self.element, self.lanes, self.type = element, lanes, type_of(element.memory_name, lanes)
+        with ir.InsertionPoint.at_block_begin(entry):
+            segments = ir.DenseI32ArrayAttr.get([0, 0])
+            self.cell = emit("memref.alloca", ir.MemRefType.get([], self.type), operandSegmentSizes=segments)
 
     def get(self) -> Reg:
-        return Reg(emit("memref.load", type_of(self.element.register_name, self.lanes), self.cell), self.element, self.lanes)
+        return Reg(emit("memref.load", self.type, self.cell), self.element.in_memory, self.lanes).to(self.element)
 
     def set(self, value: Reg) -> None:
-        ir.Operation.create("memref.store", operands=[value.broadcast(self.lanes).value, self.cell])
+        stored = value.to(self.element.in_memory).broadcast(self.lanes)
+        ir.Operation.create("memref.store", operands=[stored.value, self.cell])
 
 
 class Locals:
@@ -185,7 +189,10 @@ class Kernel:
                 yield count // unroll * unroll + step
         else:
             end = self.value(count)
-            op = ir.Operation.create("scf.for", operands=[each.value for each in (end.like(0), end, end.like(1))], regions=1)
+            bounds = [each.value for each in (end.like(0), end, end.like(1))]
+            # Left to itself, LLVM unrolls until a thread needs over a hundred registers.
+            rolled = {"loop_annotation": ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")}
+            op = ir.Operation.create("scf.for", operands=bounds, attributes=rolled, regions=1)
             body = op.regions[0].blocks.append(end.value.type)
             with self._inside(body):
                 yield variable(0, count.hi - 1, Reg(body.arguments[0], end.element))
@@ -196,10 +203,7 @@ class Kernel:
             yield self.thread + step * self.threads
 
     def local(self, element: ElementType, lanes: int = 1) -> Local:
-        type_ = ir.Type.parse(f"memref<{type_of(element.register_name, lanes)}>")
-        with ir.InsertionPoint.at_block_begin(self.entry):
-            cell = emit("memref.alloca", type_, operandSegmentSizes=ir.DenseI32ArrayAttr.get([0, 0]))
-        return Local(cell, element, lanes)
+        return Local(self.entry, element, lanes)
 
     def argument(self, memref: ir.Value) -> ir.Value:
         """The kernel's name for one of the host's buffers. The launch passes those that were asked for."""

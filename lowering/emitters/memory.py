@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from hlokit.dialects.shapes import BOOL, U8, U32, UNSIGNED, Dims, ElementType, Shape
+from hlokit.dialects.shapes import U32, UNSIGNED, Dims, ElementType, Shape
 from hlokit.lowering.arithmetic import ceil_power_of_two
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, Kernel
 from hlokit.lowering.emitters.registers import Reg, emit, from_lanes, select, type_of
@@ -56,10 +56,6 @@ class Buffer:
     is_shared: bool = False
 
     @property
-    def _stored_as(self) -> ElementType:
-        return U8 if self.element is BOOL else self.element
-
-    @property
     def _widest(self) -> int:
         return ACCESS_BYTES // self.element.itemsize
 
@@ -108,18 +104,18 @@ class Buffer:
             wide = [word.to(UNSIGNED[64]) for word in (*words, words[-1])]
             bits = ((shift & 3) * 8).to(UNSIGNED[64])
             words = [((wide[place + 1] << 32 | wide[place]) >> bits).to(U32) for place in range(len(words))]
-        return from_lanes(words).bitcast(self._stored_as)[[start + offset for offset in offsets]]
+        return from_lanes(words).bitcast(self.element.in_memory)[[start + offset for offset in offsets]]
 
     def _load_aligned(self, address: Index, lanes: int) -> Reg:
         def build() -> Reg:
             type_, operands = type_of(self.element.memory_name, lanes), (self.memref, self.kernel.address(address))
             name = "memref.load" if lanes == 1 else "vector.load"
-            return Reg(emit(name, type_, *operands, **self._alignment(lanes)), self._stored_as, lanes)
+            return Reg(emit(name, type_, *operands, **self._alignment(lanes)), self.element.in_memory, lanes)
 
         return self.kernel.once((self.memref, address, lanes, self.is_shared and self.kernel.epoch), build)
 
     def store(self, address: IndexLike, value: Reg) -> None:
-        address, stored = as_index(address), value.to(self._stored_as)
+        address, stored = as_index(address), value.to(self.element.in_memory)
         is_contiguous = address.lane_stride() == 1
         width = alignment(address.at_lane(0), min(address.lanes, self._widest)) if is_contiguous else 1
         for start in range(0, address.lanes, width):
@@ -130,4 +126,4 @@ class Buffer:
         self.kernel.epoch += 1
 
     def _alignment(self, lanes: int) -> dict[str, ir.Attribute]:
-        return {"alignment": ir.IntegerAttr.get(type_of("i64"), lanes * self.element.itemsize)} if lanes > 1 else {}
+        return {"alignment": ir.IntegerAttr.get(type_of("i64"), lanes * self.element.itemsize)}

@@ -182,7 +182,7 @@ class Geometry:
 
             def address(output: Index, step: Index) -> Index:
                 accesses = self.fusion.accesses([(array, position(output, step))])
-                return accesses[0].address if accesses else step * 0
+                return accesses[0].address.without_unknowns() if accesses else step * 0
 
             read = [each.storage.shape for each in self.fusion.accesses([(array, any_position(self.dims))])]
             streamed = [shape.element.itemsize for shape in read if 2 * shape.size >= read[0].size]

@@ -7,7 +7,7 @@ from typing import Union
 import numpy as np
 from mlir import ir
 
-from hlokit.dialects.shapes import BOOL, F32, F64, I32, ElementType, Kind
+from hlokit.dialects.shapes import BOOL, ELEMENT_TYPES, F32, F64, I32, ElementType, Kind
 
 Operand = Union["Reg", float]
 
@@ -61,6 +61,13 @@ class Reg:
     __rshift__ = _operator("", "shrsi", "shrui")
     maximum = _operator("maximumf", "maxsi", "maxui")
     minimum = _operator("minimumf", "minsi", "minui")
+
+    @staticmethod
+    def of(value: ir.Value) -> "Reg":
+        """An SSA value, with its integers taken as signed."""
+        if isinstance(value.type, ir.VectorType):
+            return Reg(value, ELEMENT_TYPES[str(value.type.element_type)], value.type.shape[0])
+        return Reg(value, ELEMENT_TYPES[str(value.type)])
 
     def __invert__(self) -> "Reg":
         return self ^ -1

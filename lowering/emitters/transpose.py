@@ -30,6 +30,7 @@ TILE_BYTES = 12 * 1024  # Enough loads in flight for each block.
 MAX_TILE_BYTES = 32 * 1024  # Leaves room for six blocks on a multiprocessor.
 ROW_THREADS = 8  # Eight vectors fill a cache line, and with the skew below they fall into different banks.
 MAX_UNROLL = 8
+MAX_UNROLLED_LANES = 32  # Each takes a register between shared memory and the store.
 
 
 @dataclass(frozen=True)
@@ -234,19 +235,18 @@ class _Emitter:
     def _skewed(self, place: Index) -> Index:
         return place + place // self.skew_period * self.read_vector if self.skew_period else place
 
-    def _unroll(self, scheme: MappingScheme) -> int:
-        return self.fusion.unroll_limit(max(MAX_UNROLL * 2 // scheme.steps_x, 1))
-
     def _read(self, kernel: Kernel, tiles: list[Buffer], origin: Position) -> None:
         scheme, elemental = self.reading.scheme(kernel.threads, self.read_vector), Elemental(kernel, self.fusion)
-        for y, x in scheme.elements(kernel, width=self.reading.width, unroll=self._unroll(scheme)):
+        for y, x in scheme.elements(kernel, width=self.reading.width, unroll=self.fusion.unroll_limit(MAX_UNROLL)):
             address = linearize(list(map(Index.__add__, origin, self.reading.offsets(y, x))), self.dims)
             for value, tile in zip(self.transpose.staged, tiles, strict=True):
                 tile.store(self._skewed(y * self.pitch + x), elemental.at(*_read_at(self.fusion, value, address)))
 
     def _write(self, kernel: Kernel, tiles: list[Buffer], origin: Position, read_origin: Position) -> None:
         scheme, elemental = self.writing.scheme(kernel.threads, self.write_vector), Elemental(kernel, self.fusion)
-        for y in scheme.rows(kernel, unroll=self._unroll(scheme)):
+        shares_vectors = scheme.threads_y == 1
+        unroll = MAX_UNROLL if shares_vectors else max(MAX_UNROLLED_LANES // (scheme.steps_x * scheme.vector), 1)
+        for y in scheme.rows(kernel, unroll=self.fusion.unroll_limit(unroll)):
             row_start = tuple(map(Index.__add__, origin, self.writing.offsets(y, ZERO)))
             inside = Condition.of(size - 1 - index for size, index in zip(self.dims[: self.cut], row_start, strict=False))
             shift = linearize(row_start, self.dims) % self.sector

@@ -11,7 +11,7 @@ from hlokit.dialects import lmhlo, mhlo
 from hlokit.dialects.declaration import create_op
 from hlokit.dialects.diagnostics import located_at, op_error
 from hlokit.dialects.literals import dense_attribute, dense_values
-from hlokit.dialects.shapes import BOOL, SIGNED, Shape, layout_of, row_major, shape_of
+from hlokit.dialects.shapes import SIGNED, Shape, layout_of, row_major, shape_of
 from hlokit.dialects.traversal import body_ops, functions, producer, rebuild, terminator, top_level, update_function_type, walk
 from hlokit.lowering.emitters.dispatch import emit_fusion
 from hlokit.lowering.emitters.fusion_view import FusionView
@@ -150,8 +150,7 @@ class _Legalizer:
     def emit(self, view: FusionView) -> None:
         [(value, target), *others] = view.outputs
         if not others and (filler := mhlo.splat_value(value)) is not None and _fits_memset(filler):
-            element = SIGNED[8] if target.shape.element is BOOL else target.shape.element
-            create_op("gpu.memset", [target.memref, constant(filler, element).value])
+            create_op("gpu.memset", [target.memref, constant(filler, target.shape.element.in_memory).value])
         elif not others and (source := _copied_storage(view, value)):
             if source.memref != target.memref:
                 _memcpy(source.memref, target.memref)

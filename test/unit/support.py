@@ -1,0 +1,128 @@
+"""Running programs on whichever device is present, and comparing them with JAX."""
+
+import dataclasses
+
+import jax
+import ml_dtypes
+import numpy as np
+
+import hlokit
+from hlokit.dialects.reader import read_module
+from hlokit.lowering import pipeline
+from hlokit.lowering.backends.cubin import link
+from hlokit.lowering.thunk_builder import build_program
+from hlokit.runtime import description
+from hlokit.runtime.device import get_device
+from hlokit.runtime.thunks import KernelThunk, SequentialThunk
+
+bf16 = ml_dtypes.bfloat16
+FLOATS = [np.float16, bf16, np.float32, np.float64]
+SIGNED = [np.int8, np.int16, np.int32, np.int64]
+UNSIGNED = [np.uint8, np.uint16, np.uint32, np.uint64]
+ALL_TYPES = [np.bool_, *SIGNED, *UNSIGNED, *FLOATS]
+ONE_OF_EACH_WIDTH = [np.uint8, bf16, np.float32, np.int64]
+
+DEVICE = get_device()
+FULL = DEVICE.description
+TINY = dataclasses.replace(description.TINY, arch=FULL.arch)
+
+# Relative to a value, or to the typical value if that is larger.
+TOLERANCE = {np.dtype(np.float16): 4e-3, np.dtype(bf16): 3e-2, np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
+
+
+def name_of(value):
+    """For the ids of parametrised tests."""
+    return getattr(value, "__name__", None) or str(getattr(value, "multiprocessors", value)).replace(" ", "")
+
+
+def random(shape, dtype=np.float32, seed=0):
+    generator, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind in "iu":
+        return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return np.asarray(generator.standard_normal(shape) > 0 if dtype.kind == "b" else generator.standard_normal(shape), dtype)
+
+
+def small_integers(shape, dtype=np.float32, seed=0):
+    """Their sums are exact in any order, so one element that is missed or counted twice shows."""
+    return np.random.default_rng(seed).integers(1, 8, shape).astype(dtype)
+
+
+def abstract(shape, dtype=np.float32):
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def stablehlo(function, *inputs, **options):
+    return jax.jit(function, keep_unused=True, **options).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def compile_checked(source, target=FULL):
+    """Verifies after each pass. Without a GPU, it also makes sure that the program gets as far as a cubin."""
+    if DEVICE.name == "emulator":
+        pipeline.compile_program(read_module(source), "cuda", target)
+    return hlokit.Executable(pipeline.compile_program(read_module(source), DEVICE.name, target, True), DEVICE)
+
+
+def results_of(executable, *inputs):
+    results = executable(*inputs)
+    return [np.asarray(each) for each in (results if isinstance(results, tuple) else [results])]
+
+
+def run(source, *inputs, target=FULL):
+    return results_of(compile_checked(source, target), *inputs)
+
+
+def assert_same(got, want):
+    """Bit for bit, but that one NaN is as good as another."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if want.dtype in TOLERANCE:
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        np.testing.assert_array_equal(np.signbit(got) & ~np.isnan(got), np.signbit(want) & ~np.isnan(want))
+    np.testing.assert_array_equal(got, want)
+
+
+def assert_close(got, want):
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if want.dtype not in TOLERANCE:
+        return assert_same(got, want)
+    tolerance, got, want = TOLERANCE[want.dtype], got.astype(np.float64), want.astype(np.float64)
+    finite = np.abs(want[np.isfinite(want)])
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * np.median(finite) if finite.size else 0)
+
+
+def check(function, *inputs, target=FULL, compare=assert_same, reference=None):
+    """Compare a JAX function in hlokit with a reference, by default itself in XLA. Gives the executable."""
+    executable = compile_checked(stablehlo(function, *inputs), target)
+    wanted = jax.tree.leaves((reference or jax.jit(function))(*inputs))
+    for got, want in zip(results_of(executable, *inputs), wanted, strict=True):
+        compare(got, want)
+    return executable
+
+
+def kernels_in(thunks):
+    for thunk in thunks:
+        if isinstance(thunk, KernelThunk):
+            yield thunk
+        elif isinstance(thunk, SequentialThunk):
+            yield from kernels_in(thunk.thunks)
+
+
+def emitters(compiled):
+    """The emitter of each kernel, in the order of their launches."""
+    return [kernel.name.rpartition("_")[0] for kernel in kernels_in(compiled.thunks)]
+
+
+@dataclasses.dataclass
+class ForGpu:
+    thunks: tuple
+    ptx: str
+    resources: dict
+
+
+def for_gpu(function, *inputs, target=description.H100):
+    """Compile without running, so at any size."""
+    module = read_module(stablehlo(function, *inputs))
+    pipeline.lower_to_gpu_stage(module, target)
+    thunks, ptx = build_program(module, b"").thunks, pipeline.lower_to_ptx(module)
+    return ForGpu(thunks, b"".join(ptx).decode(), link(ptx, target.arch).resources)
