@@ -103,7 +103,6 @@ class Dense(Attribute[ir.Attribute]):
         return value
 
 
-
 class Operand:
     """A named operand. Its position is its place among the operands of the class."""
 

@@ -22,6 +22,11 @@ def describe(location: ir.Location) -> str | None:
     return next(filter(None, map(describe, location.locations)), None) if location.is_a_fused() else None
 
 
+def own_location(location: object) -> ir.Location:
+    """A location of any MLIR's, such as jaxlib's, in the current context."""
+    return location if isinstance(location, ir.Location) else ir.Location.from_attr(ir.Attribute.parse(str(location)))
+
+
 def op_error(op: ir.OpView | ir.Operation, message: str) -> CompileError:
     return CompileError(f"'{op.operation.name}' op {message}", describe(op.location))
 
@@ -31,7 +36,7 @@ def from_mlir_error(error: ir.MLIRError) -> CompileError:
     if not error.error_diagnostics:
         return CompileError(error.message)
     first = error.error_diagnostics[0]
-    return CompileError(first.message, describe(first.location))
+    return CompileError(first.message, describe(own_location(first.location)))
 
 
 @contextmanager

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir as jax_ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-from jaxlib.mlir.dialects import chlo, stablehlo
+from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 from jaxlib.mlir.dialects import mhlo as jax_mhlo
 from jaxlib.mlir.passmanager import PassManager
 from mlir import ir
 
 from hlokit.dialects import mhlo
 from hlokit.dialects.declaration import OPS, Ints, create_op
-from hlokit.dialects.diagnostics import from_mlir_error, located_at
+from hlokit.dialects.diagnostics import from_mlir_error, located_at, own_location
 from hlokit.dialects.literals import dense_attribute
 from hlokit.dialects.shapes import BF16, shape_of
 from hlokit.dialects.traversal import walk
@@ -44,15 +44,16 @@ def import_module(data: bytes) -> ir.Module:
         context.enable_multithreading(False)
         context.append_dialect_registry(_dialect_registry())
         context.allow_unregistered_dialects = True
-        for register in stablehlo.register_dialect, chlo.register_dialect, jax_mhlo.register_mhlo_dialect:
-            register(context)
+        jax_mhlo.register_mhlo_dialect(context)
+        for dialect in stablehlo, chlo, sdy:
+            dialect.register_dialect(context)
         try:
             source = _parse(data, context)
             _lower_to_core(source)
         except jax_ir.MLIRError as error:
             raise from_mlir_error(error) from None
         translator = _Translator()
-        module = ir.Module.create(translator.location(source.operation))
+        module = ir.Module.create(own_location(source.operation.location))
         with ir.InsertionPoint(module.body):
             translator.translate_block(source.body)
         return module
@@ -94,6 +95,7 @@ def _import_broadcast(op: Any, operand: ir.Value) -> ir.Value:
 # Ops that have no twin in our dialect, by what they become.
 _EXPANSIONS: dict[str, Callable[..., ir.Value]] = {
     "mhlo.broadcast": _import_broadcast,
+    "sdy.sharding_constraint": lambda op, operand: operand,
     "mhlo.real": lambda op, operand: operand,
     "mhlo.imag": lambda op, operand: mhlo.constant(0, shape_of(operand)),
     "mhlo.get_dimension_size": lambda op, operand: mhlo.constant(
@@ -106,9 +108,6 @@ class _Translator:
     def __init__(self) -> None:
         self.values: dict[Any, ir.Value] = {}
         self.types: dict[Any, ir.Type] = {}
-
-    def location(self, op: Any) -> ir.Location:
-        return ir.Location.from_attr(ir.Attribute.parse(str(op.location)))
 
     def type(self, foreign: Any) -> ir.Type:
         if foreign not in self.types:
@@ -131,12 +130,14 @@ class _Translator:
 
     def translate_block(self, block: Any) -> None:
         for op in block.operations:
-            with located_at(self.location(op)):
+            with located_at(own_location(op.location)):
                 self.values.update(zip(op.results, self.translate(op), strict=True))
 
     def translate(self, op: Any) -> list[ir.Value]:
         foreign_name = op.operation.name
         name = re.sub(r"^stablehlo\.", "mhlo.", foreign_name).replace("func.call", "mhlo.call")
+        if name == "sdy.mesh":  # JAX declares one even for a single device.
+            return []
         if name not in OPS and name not in _EXPANSIONS and not name.startswith(("func.", "memref.")):
             raise CompileError(f"unsupported op '{foreign_name}'")
         if any(operand not in self.values for operand in op.operands):

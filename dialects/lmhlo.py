@@ -13,7 +13,7 @@ from mlir import ir
 from hlokit.dialects import mhlo
 from hlokit.dialects.declaration import OPS, Ints, Op, Operand, Terminator
 from hlokit.dialects.shapes import Dims, layout_of, row_major, shape_of
-from hlokit.dialects.traversal import body_ops, rebuild, terminator, used_values, types_of
+from hlokit.dialects.traversal import body_ops, rebuild, terminator, types_of, used_values
 
 
 class BufferOp(Op):

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 from mlir import ir
 
@@ -12,10 +13,10 @@ from hlokit.dialects.traversal import attributes_of, rebuild, replace_op, walk
 from hlokit.dialects.verifier import verify
 from hlokit.errors import CompileError
 
-Source = str | bytes | Path | ir.Module
+Source: TypeAlias = str | bytes | Path | ir.Module
 
 _BYTECODE_MAGIC = b"ML\xefR"
-_FOREIGN_DIALECTS = ("stablehlo.", "chlo.", "vhlo.")
+_FOREIGN_DIALECTS = ("stablehlo.", "chlo.", "vhlo.", "sdy.")
 
 
 def read_module(source: Source, name: str = "<source>") -> ir.Module:
@@ -65,7 +66,7 @@ def _parse(data: bytes) -> ir.Module:
         return import_module(data)
     except CompileError as error:
         # Each parser stops at the first thing that it does not know, so the one that got further is right.
-        knows_no_better = own_error is None or re.search(r"custom op '(mhlo|stablehlo|chlo)", own_error.message)
+        knows_no_better = own_error is None or re.search(r"custom op '(mhlo|stablehlo|chlo|sdy)", own_error.message)
         raise (error if knows_no_better else max(error, own_error or error, key=_line_and_column)) from None
 
 
@@ -77,7 +78,7 @@ def _is_foreign(op: ir.OpView) -> bool:
     if op.operation.name.startswith(_FOREIGN_DIALECTS):
         return True
     attributes = _attributes_and_properties(op).values() if isinstance(op, Op) else ()
-    return any(type(each) is ir.Attribute and str(each).startswith("#mhlo") for each in attributes)
+    return any(not isinstance(each, ir.DenseElementsAttr) and str(each).startswith("#mhlo") for each in attributes)
 
 
 def _attributes_and_properties(op: Op) -> dict[str, ir.Attribute]:

@@ -66,7 +66,14 @@ def _counts_along(op: mhlo.ReduceOp, array: ir.Value) -> bool:
     return fits and isinstance(source, mhlo.IotaOp) and position[source.iota_dimension] == counted
 
 
-_COMPARISONS = {"EQ": operator.eq, "NE": operator.ne, "LT": operator.lt, "LE": operator.le, "GT": operator.gt, "GE": operator.ge}
+_COMPARISONS = {
+    "EQ": operator.eq,
+    "NE": operator.ne,
+    "LT": operator.lt,
+    "LE": operator.le,
+    "GT": operator.gt,
+    "GE": operator.ge,
+}
 
 
 def _picks_one(op: mhlo.ReduceOp, counter: int) -> bool:

@@ -154,8 +154,8 @@ class Index:
         for atom, weight in rest.terms.items():
             if weight == 1 and isinstance(atom, Quotient):  # (e // a + r) // b is (e + a r) // (a b).
                 return whole + (atom.operand + (rest - of(atom)) * atom.divisor) // (atom.divisor * divisor)
-        if isinstance(atom := rest._sole_atom(), Remainder) and atom.divisor % divisor == 0:
-            return whole + atom.operand // divisor % (atom.divisor // divisor)
+        if isinstance(sole := rest._sole_atom(), Remainder) and sole.divisor % divisor == 0:
+            return whole + sole.operand // divisor % (sole.divisor // divisor)
         return whole + of(Quotient(rest, divisor, rest.lo // divisor, rest.hi // divisor))
 
     def __mod__(self, divisor: int) -> "Index":

@@ -48,7 +48,9 @@ class _Builder:
         for argument, role in zip(self.function.arguments, self.roles, strict=True):
             nbytes, places = _spec(role).nbytes, []
             if shape_of(argument).nbytes != nbytes:
-                raise op_error(self.function, f"has an argument of type '{argument.type}' that stands for '{role.type}'")
+                raise op_error(
+                    self.function, f"has an argument of type '{argument.type}' that stands for '{role.type}'"
+                )
             if role.parameter is not None:
                 places.append(BufferSlice(role.parameter, 0, nbytes, f"parameter {role.parameter}"))
             if role.result is not None:

@@ -103,8 +103,7 @@ class Emulator(Device):
         ctypes.memmove(target, source, nbytes)
 
     def fill(self, target: int, pattern: bytes, nbytes: int) -> None:
-        word = f"u{len(pattern)}"
-        np.frombuffer((ctypes.c_char * nbytes).from_address(target), word)[:] = np.frombuffer(pattern, word)
+        ctypes.memmove(target, pattern * (nbytes // len(pattern)), nbytes)
 
     def synchronize(self) -> None:
         """Work is done before its call returns."""

@@ -83,7 +83,11 @@ class Executable:
     def _input(self, number: int, argument: object) -> DeviceArray:
         spec = self.program.parameters[number]
         try:
-            array = _python_scalar(argument, spec) if type(argument) in (bool, int, float) else as_array(argument, self.device)
+            array = (
+                _python_scalar(argument, spec)
+                if type(argument) in (bool, int, float)
+                else as_array(argument, self.device)
+            )
             if (array.shape, array.dtype) != (spec.shape, spec.dtype):
                 raise ArgumentError(f"expected {spec}, but got {ArraySpec.row_major(array.shape, array.dtype)}")
         except ArgumentError as error:

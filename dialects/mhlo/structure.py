@@ -7,7 +7,7 @@ from mlir import ir
 from hlokit.dialects.declaration import Int, Operand, Symbol
 from hlokit.dialects.mhlo.base import PureOp, ReturnOp, return_
 from hlokit.dialects.shapes import is_tuple
-from hlokit.dialects.traversal import terminator, used_values, types_of
+from hlokit.dialects.traversal import terminator, types_of, used_values
 
 
 class TupleOp(PureOp, name="mhlo.tuple"):

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from hlokit.errors import HlokitError
 from hlokit.tools.common import line_and_column
 
-_EXPECTATION = re.compile(r"expected-(error|warning|remark|note)(-re)? *(?:@([+-]\d+|above|below|unknown))? *\{\{(.*)\}\}")
+_EXPECTATION = re.compile(
+    r"expected-(error|warning|remark|note)(-re)? *(?:@([+-]\d+|above|below|unknown))? *\{\{(.*)\}\}"
+)
 
 
 def mismatches(source: bytes, name: str, error: HlokitError | None) -> Iterator[HlokitError]:
@@ -20,7 +22,9 @@ def mismatches(source: bytes, name: str, error: HlokitError | None) -> Iterator[
             if error and severity == "error" and is_there and re.search(_pattern(text, bool(is_regex)), error.message):
                 error = None
             else:
-                yield HlokitError(f'expected {severity} "{text}" was not produced', f"{name}:{number}:{found.start() + 1}")
+                yield HlokitError(
+                    f'expected {severity} "{text}" was not produced', f"{name}:{number}:{found.start() + 1}"
+                )
     if error:
         yield HlokitError(f"unexpected error: {error.message}", error.location)
 

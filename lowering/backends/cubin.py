@@ -37,7 +37,9 @@ def link(ptx: Sequence[bytes], arch: str) -> Cubin:
         for text in ptx:
             nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "hlokit")
         nvjitlink.complete(linker)
-        used = re.findall(r"for '(\w+)':\s*.*?used (\d+) registers.*?(\d+) stack", fetch("info_log").decode(), re.DOTALL)
+        used = re.findall(
+            r"for '(\w+)':\s*.*?used (\d+) registers.*?(\d+) stack", fetch("info_log").decode(), re.DOTALL
+        )
         return Cubin(fetch("linked_cubin"), {name: KernelResources(int(r), int(s)) for name, r, s in used})
     except nvjitlink.nvJitLinkError:
         raise CompileError(f"nvJitLink rejected the PTX: {fetch('error_log').decode().rstrip(chr(0))}") from None

@@ -36,7 +36,7 @@ _LEAVE = "hlokit.leave"
 def compile_for_emulator(module: ir.Module) -> bytes:
     """Bytecode in the llvm dialect, or nothing if the module has no kernel."""
     with module.context, ir.Location.unknown():
-        host, sites = ir.Module.create(), []
+        host = ir.Module.create()
         for kernels in top_level(module, "gpu.module"):
             for function in kernels.regions[0].blocks[0].operations:
                 if function.operation.name != "gpu.func" or "gpu.kernel" not in function.attributes:
@@ -47,6 +47,7 @@ def compile_for_emulator(module: ir.Module) -> bytes:
         if not len(host.body.operations):
             return b""
         run_upstream(host, "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}")
+        sites: list[tuple[str | None, str]] = []
         threads = [_Thread(function, sites) for function in list(host.body.operations)]
         _declare_services(host)
         run_upstream(host, "convert-scf-to-cf")
@@ -155,7 +156,10 @@ class _Thread:
         site = self.site(op, f"{'load' if is_load else 'store'} of {lanes} of a buffer's {size} elements")
         index, base = indices[0], emit("memref.extract_aligned_pointer_as_index", type_of("index"), memref)
         numbers = [site, index, last, base, itemsize, aligned]
-        wide = [constant(n, I64).value if isinstance(n, int) else emit("arith.index_cast", type_of("i64"), n) for n in numbers]
+        wide = [
+            constant(n, I64).value if isinstance(n, int) else emit("arith.index_cast", type_of("i64"), n)
+            for n in numbers
+        ]
         op.operands[len(op.operands) - 1] = _as_index(Reg(self.call("hlokit_check", *wide)[0], I64))
 
     def shuffle(self, op: ir.OpView) -> list[ir.Value]:

@@ -29,7 +29,10 @@ class GpuToNvvm(Pass, name="gpu-to-nvvm"):
             for op in walk(kernels):
                 if assembly := _ASSEMBLY.get(type(op)):
                     constraints = ",".join(["=f", *["f"] * len(op.operands)])
-                    attributes = {"asm_string": ir.StringAttr.get(assembly), "constraints": ir.StringAttr.get(constraints)}
+                    attributes = {
+                        "asm_string": ir.StringAttr.get(assembly),
+                        "constraints": ir.StringAttr.get(constraints),
+                    }
                     with ir.InsertionPoint(op), op.location:
                         replace_op(op, create_op("llvm.inline_asm", op.operands, [op.result.type], attributes).results)
         to_nvvm = "convert-scf-to-cf,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}"
@@ -44,7 +47,9 @@ class NvvmToPtx(Pass, name="nvvm-to-ptx"):
         modules = top_level(module, "gpu.module")
         if not modules:
             return
-        functions = (op.attributes["sym_name"].value for kernels in modules for op in kernels.regions[0].blocks[0].operations)
+        functions = (
+            op.attributes["sym_name"].value for kernels in modules for op in kernels.regions[0].blocks[0].operations
+        )
         # Reading libdevice takes longer than compiling a small kernel does.
         library = f' l="{find_bitcode_lib("device")}"' if any(name.startswith("__nv_") for name in functions) else ""
         chip, version = _chip(target_of(module))

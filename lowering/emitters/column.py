@@ -1,5 +1,6 @@
 """The column emitter: threads run down neighbouring columns, and then combine their totals through shared memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import gcd
 
@@ -85,7 +86,9 @@ def emit_columns(instruction: Instruction, reduction: Reduction) -> Reduction | 
             rows //= TREE_RADIX
             for item in kernel.block_loop(rows * plan.columns):
                 start = item // plan.columns * spacing * TREE_RADIX + item % plan.columns
-                for buffer, value in zip(totals, _fold(kernel, reduction, totals, start, spacing, TREE_RADIX), strict=True):
+                for buffer, value in zip(
+                    totals, _fold(kernel, reduction, totals, start, spacing, TREE_RADIX), strict=True
+                ):
                     buffer.store(start, value)
             spacing *= TREE_RADIX
         kernel.barrier()
@@ -101,11 +104,14 @@ def emit_columns(instruction: Instruction, reduction: Reduction) -> Reduction | 
     return partials.rest
 
 
-def _run_down(kernel: Kernel, reduction: Reduction, plan: _Plan, output: Index, part: Index, row_in_fold: Index) -> Values:
+def _run_down(
+    kernel: Kernel, reduction: Reduction, plan: _Plan, output: Index, part: Index, row_in_fold: Index
+) -> Values:
     """One thread's totals, with an accumulator for each lane."""
     scheme, combiner, unroll = plan.scheme, reduction.combiner, min(LOOP_UNROLL, reduction.unroll)
     top = part * scheme.tile_y
     height = reduction.length // plan.fold - top
+    rows: Iterator[Index]
     if combiner.needs_order:
         steps = scheme.tile_y // scheme.threads_y
         start = scheme.y(kernel.thread, as_index(0)) * steps

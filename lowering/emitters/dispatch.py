@@ -29,7 +29,7 @@ def emit_fusion(instruction: Instruction, fusion: FusionView) -> None:
 
 
 def _suits_nested_loop(instruction: Instruction, geometry: Geometry, reduction: Reduction) -> bool:
-    """Whether one thread for each vector of outputs reads memory well and fills the device, or there is little to do."""
+    """Whether a thread for each vector of outputs reads memory well and fills the device, or there is little to do."""
     if reduction.length <= WARP_SIZE and reduction.outputs <= WARP_SIZE:
         return True
     if reduction.length * reduction.inner * reduction.itemsize <= ACCESS_BYTES:

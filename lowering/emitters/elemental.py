@@ -7,8 +7,9 @@ from mlir import ir
 
 from hlokit.dialects import mhlo
 from hlokit.dialects.diagnostics import op_error
+from hlokit.dialects.literals import dense_values
 from hlokit.dialects.shapes import F32, ElementType, shape_of
-from hlokit.dialects.traversal import producer, terminator
+from hlokit.dialects.traversal import terminator
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.kernel import Kernel, Locals
 from hlokit.lowering.emitters.registers import Reg, constant, select
@@ -55,7 +56,7 @@ class Elemental:
             if self._known(read) is not None:
                 pending.pop()
                 continue
-            op = producer(read[0])
+            op = read[0].owner
             needs = operand_reads(op, read[1]) if _reads_unconditionally(op) else []
             operands = [self._known(each) for each in needs]
             missing = [each for each, found in zip(needs, operands, strict=True) if found is None]
@@ -92,7 +93,7 @@ class Elemental:
         return accumulator_type(element) if self.arguments else element
 
     def _lanes(self, position: Position) -> int:
-        return max((each.lanes for each in (*position, *self.arguments)), default=1)
+        return max([1, *(index.lanes for index in position), *(value.lanes for value in self.arguments)])
 
     def _emit(self, op: ir.OpView, position: Position, operands: list[Reg]) -> None:
         if isinstance(op, mhlo.ReduceOp):
@@ -109,7 +110,7 @@ class Elemental:
             case mhlo.ElementwiseOp():
                 return lower_elementwise(op, operands)
             case mhlo.ConstantOp():
-                return constant(mhlo.splat_value(op.result), op.shape.element)
+                return constant(dense_values(op.value), op.shape.element)
             case mhlo.IotaOp():
                 return self.kernel.value(position[op.iota_dimension]).to(op.shape.element)
             case mhlo.ConcatenateOp():
@@ -123,7 +124,9 @@ class Elemental:
     def _nested_reduce(self, op: mhlo.ReduceOp, position: Position) -> list[Reg]:
         """One loop for each reduced dimension, all in this thread."""
         initial = [self.at(init, ()) for init in op.init_values]
-        totals = Locals(self.kernel, [each.to(accumulator_type(each.element)) for each in initial], self._lanes(position))
+        totals = Locals(
+            self.kernel, [each.to(accumulator_type(each.element)) for each in initial], self._lanes(position)
+        )
         dims = reduced_dims(op)
 
         def visit(reduced: Position, unroll: int) -> None:
@@ -199,7 +202,9 @@ class Elemental:
         def blend() -> Reg:
             return select(kernel.truth(condition), on_true(False), on_false(False))
 
-        def first_that_holds(cases: list[tuple[Condition, Callable[[bool], Reg]]], otherwise: Callable[[], Reg]) -> None:
+        def first_that_holds(
+            cases: list[tuple[Condition, Callable[[bool], Reg]]], otherwise: Callable[[], Reg]
+        ) -> None:
             if not cases:
                 result.set(otherwise())
                 return

@@ -48,7 +48,9 @@ class Instruction:
             "gpu.kernel": ir.UnitAttr.get(),
             "known_block_size": ir.DenseI32ArrayAttr.get([threads, 1, 1]),
         }
-        function = ir.Operation.create("gpu.func", attributes=attributes, regions=1, ip=ir.InsertionPoint(self._kernels))
+        function = ir.Operation.create(
+            "gpu.func", attributes=attributes, regions=1, ip=ir.InsertionPoint(self._kernels)
+        )
         entry = function.regions[0].blocks.append()
         with ir.InsertionPoint(entry):
             kernel = Kernel(entry, blocks, threads)

@@ -185,8 +185,8 @@ class Kernel:
         elif unroll > 1:
             for outer in self.loop(count // unroll):
                 yield from (outer * unroll + step for step in range(unroll))
-            for step in self.loop(count % unroll, 1 if count.terms else unroll):
-                yield count // unroll * unroll + step
+            for extra in self.loop(count % unroll, 1 if count.terms else unroll):
+                yield count // unroll * unroll + extra
         else:
             end = self.value(count)
             bounds = [each.value for each in (end.like(0), end, end.like(1))]

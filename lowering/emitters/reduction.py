@@ -115,14 +115,15 @@ class Partials:
 def find_reduces(fusion: FusionView) -> list[mhlo.ReduceOp]:
     """The longest reduce whose results the outputs use in place, and its siblings."""
     position = any_position(fusion.shape.dims)
-    found: dict[mhlo.ReduceOp, None] = {}
+    found: dict[ir.Value, mhlo.ReduceOp] = {}
     for value, place in trace(fusion.roots(position), lambda op: not isinstance(op, mhlo.ReduceOp)):
         op = producer(value)
-        is_candidate = isinstance(op, mhlo.ReduceOp) and op.shape.size == fusion.shape.size and op.length > 1
-        if is_candidate and place == reshaped(position, fusion.shape.dims, op.shape.dims):
-            found[op] = None
-    longest = max(found, key=lambda op: op.length, default=None)
-    return [op for op in found if op.is_sibling_of(longest)]
+        if not isinstance(op, mhlo.ReduceOp) or op.shape.size != fusion.shape.size or op.length <= 1:
+            continue
+        if place == reshaped(position, fusion.shape.dims, op.shape.dims):
+            found[op.results[0]] = op
+    ops = sorted(found.values(), key=lambda op: -op.length)
+    return [op for op in ops if op.is_sibling_of(ops[0])]
 
 
 class Geometry:
@@ -152,7 +153,7 @@ class Geometry:
         return is_row_major and self.kept[:1] == tuple(sorted(self.kept)[-1:])
 
     def _position(self, *parts: tuple[Dims, Index]) -> Position:
-        found = {}
+        found: dict[int, Index] = {}
         for dimensions, flat in parts:
             major_first = dimensions[::-1]
             found |= dict(zip(major_first, delinearize(flat, tuple(self.dims[d] for d in major_first)), strict=True))
@@ -163,7 +164,7 @@ class Geometry:
         elemental, place = Elemental(kernel, self.fusion), self._position((self.kept, output))
         kept = tuple(place[dimension] for dimension in self.ops[0].kept_dimensions)
         position = reshaped(kept, self.ops[0].shape.dims, self.fusion.shape.dims)
-        by_result = {}
+        by_result: dict[ir.Value, Reg] = {}
         for op, values in self.combiner.finish(kernel, total):
             by_result.update(zip(op.results, values, strict=True))
         # Indices are not simplified to one form, so ask the outputs how they will spell this position.

@@ -97,7 +97,9 @@ class Reg:
     def broadcast(self, lanes: int) -> "Reg":
         if self.lanes == lanes:
             return self
-        return Reg(emit("vector.broadcast", type_of(self.element.register_name, lanes), self.value), self.element, lanes)
+        return Reg(
+            emit("vector.broadcast", type_of(self.element.register_name, lanes), self.value), self.element, lanes
+        )
 
     def __getitem__(self, places: int | Sequence[int]) -> "Reg":
         """One lane, or a vector of the given lanes."""
@@ -145,7 +147,9 @@ class Reg:
         if target.is_float:
             return apply("arith.sitofp" if source.kind is Kind.SIGNED else "arith.uitofp", self, gives=target)
         inside = apply("arith.fptosi" if target.kind is Kind.SIGNED else "arith.fptoui", self, gives=target)
-        saturated = select(self >= target.highest + 1, target.highest, select(self < target.lowest, target.lowest, inside))
+        saturated = select(
+            self >= target.highest + 1, target.highest, select(self < target.lowest, target.lowest, inside)
+        )
         return select(self.equals(self), saturated, 0)
 
     def _to_f32_rounding_to_odd(self) -> "Reg":

@@ -3,15 +3,13 @@
 Rows of 17 elements, say, cannot be read by whole vectors one at a time, but a run of them can.
 """
 
-from hlokit.dialects.shapes import ElementType
 from hlokit.lowering.arithmetic import ceil_div, floor_power_of_two, round_up
-from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.instruction import Instruction
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, SECTOR_BYTES, Locals
-from hlokit.lowering.emitters.memory import Buffer, shared_buffer
+from hlokit.lowering.emitters.memory import shared_buffer
 from hlokit.lowering.emitters.reduction import Reduction
 from hlokit.lowering.emitters.tiling import MappingScheme
-from hlokit.lowering.index import Index, lane
+from hlokit.lowering.index import lane
 
 # Rows of whole sectors go to the row emitter sooner, since it reads those without waste.
 MAX_BYTES, MAX_ALIGNED_BYTES = 512, 128

@@ -118,7 +118,9 @@ def _choose_tile(transpose: Transpose, itemsize: int, staged_bytes: int, limit: 
                 size, unit = dims[dimension], 2 * vector // gcd(run, 2 * vector)  # Runs are whole sectors.
                 most = round_up(ceil_div(wanted, run), unit)
                 even = round_up(ceil_div(size, ceil_div(size, most)), unit)
-                tile[dimension] = max(tile[dimension], size if 2 * size <= 3 * most else even if size < 8 * most else most)
+                tile[dimension] = max(
+                    tile[dimension], size if 2 * size <= 3 * most else even if size < 8 * most else most
+                )
                 run *= tile[dimension]
                 if run >= wanted or tile[dimension] < size:
                     break
@@ -169,7 +171,10 @@ class _Sweep:
         return tuple(found[dimension] for dimension in range(len(self.tile)))
 
     def y_and_x(self, offsets: Position) -> tuple[Index, Index]:
-        y, x = (linearize([offsets[each] for each in along[::-1]], self._sizes(along)) for along in (self.along_y, self.along_x))
+        y, x = (
+            linearize([offsets[each] for each in along[::-1]], self._sizes(along))
+            for along in (self.along_y, self.along_x)
+        )
         return y, x
 
     def scheme(self, threads: int, vector: int) -> MappingScheme:
@@ -202,7 +207,9 @@ class _Emitter:
         self.inner = prod(dims[self.cut + 1 :])
         self.row_length = dims[self.cut] * self.inner
         sector = gcd(SECTOR_BYTES // written, self.writing.width)
-        self.sector = sector if self.cut > 0 and self.row_length % sector and self.tile[self.cut] < dims[self.cut] else 1
+        self.sector = (
+            sector if self.cut > 0 and self.row_length % sector and self.tile[self.cut] < dims[self.cut] else 1
+        )
         self.margin = ceil_div(self.sector, self.inner) if self.sector > 1 else 0
         read_tile = tuple(min(size, self.tile[d] + self.margin * (d == self.cut)) for d, size in enumerate(dims))
         self.reading = _Sweep.of(read_tile, dims, transpose.order)
@@ -223,7 +230,9 @@ class _Emitter:
             origin = tuple(index * tile for index, tile in zip(corner, self.tile, strict=True))
             # A tile at the edge moves inwards, so that reading it needs no guards.
             read_origin = tuple(
-                (start - self.margin * (dimension == self.cut)).clamp(0, self.dims[dimension] - self.reading.tile[dimension])
+                (start - self.margin * (dimension == self.cut)).clamp(
+                    0, self.dims[dimension] - self.reading.tile[dimension]
+                )
                 for dimension, start in enumerate(origin)
             )
             count = self._skewed(as_index(self.reading.height * self.pitch)).constant
@@ -248,7 +257,9 @@ class _Emitter:
         unroll = MAX_UNROLL if shares_vectors else max(MAX_UNROLLED_LANES // (scheme.steps_x * scheme.vector), 1)
         for y in scheme.rows(kernel, unroll=self.fusion.unroll_limit(unroll)):
             row_start = tuple(map(Index.__add__, origin, self.writing.offsets(y, ZERO)))
-            inside = Condition.of(size - 1 - index for size, index in zip(self.dims[: self.cut], row_start, strict=False))
+            inside = Condition.of(
+                size - 1 - index for size, index in zip(self.dims[: self.cut], row_start, strict=False)
+            )
             shift = linearize(row_start, self.dims) % self.sector
             start = origin[self.cut] * self.inner - shift
             with kernel.when(inside):

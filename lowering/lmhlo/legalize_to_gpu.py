@@ -12,7 +12,16 @@ from hlokit.dialects.declaration import create_op
 from hlokit.dialects.diagnostics import located_at, op_error
 from hlokit.dialects.literals import dense_attribute, dense_values
 from hlokit.dialects.shapes import SIGNED, Shape, layout_of, row_major, shape_of
-from hlokit.dialects.traversal import body_ops, functions, producer, rebuild, terminator, top_level, update_function_type, walk
+from hlokit.dialects.traversal import (
+    body_ops,
+    functions,
+    producer,
+    rebuild,
+    terminator,
+    top_level,
+    update_function_type,
+    walk,
+)
 from hlokit.lowering.emitters.dispatch import emit_fusion
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.instruction import KERNEL_MODULE, Instruction, flat_type
@@ -112,7 +121,9 @@ class _Legalizer:
                 "sym_name": ir.StringAttr.get(name),
                 "sym_visibility": ir.StringAttr.get("private"),
                 "type": ir.TypeAttr.get(flat_type(shape)),
-                "initial_value": dense_attribute(dense_values(value).view(element.dtype), Shape((shape.size,), element)),
+                "initial_value": dense_attribute(
+                    dense_values(value).view(element.dtype), Shape((shape.size,), element)
+                ),
                 "constant": ir.UnitAttr.get(),
             }
             with ir.InsertionPoint(self.kernels):
@@ -131,7 +142,9 @@ class _Legalizer:
                 sources[op.result] = self.constant_storage(op.value)
         by_size = defaultdict(list)
         for store in fusion.stores:
-            store.require(store.memref not in self.read_only, "writes to a constant, or to a parameter that is no result")
+            store.require(
+                store.memref not in self.read_only, "writes to a constant, or to a parameter that is no result"
+            )
             by_size[shape_of(store.tensor).size].append((store.tensor, self.storages[store.memref]))
         by_size.pop(0, None)
 

@@ -47,8 +47,8 @@ def _simplify_movement(op: mhlo.MovementOp) -> ir.Value | None:
         if source_shape.size == 0:
             return mhlo.broadcast_in_dim(op.padding_value, shape.dims)
         return None if any((*op.edge_padding_low, *op.edge_padding_high, *op.interior_padding)) else source
-    if isinstance(inner, mhlo.ConstantOp) and inner.value.is_splat:
-        return mhlo.constant(mhlo.splat_value(source), shape)
+    if (filler := mhlo.splat_value(source)) is not None:
+        return mhlo.constant(filler, shape)
     if source_shape.size == shape.size and _keeps_element_order(op):
         if source_shape == shape:
             return source

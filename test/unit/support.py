@@ -39,7 +39,9 @@ def random(shape, dtype=np.float32, seed=0):
     generator, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind in "iu":
         return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return np.asarray(generator.standard_normal(shape) > 0 if dtype.kind == "b" else generator.standard_normal(shape), dtype)
+    return np.asarray(
+        generator.standard_normal(shape) > 0 if dtype.kind == "b" else generator.standard_normal(shape), dtype
+    )
 
 
 def small_integers(shape, dtype=np.float32, seed=0):

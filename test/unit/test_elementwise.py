@@ -125,7 +125,9 @@ def test_a_constant_power_keeps_the_edge_cases_of_pow(exponent):
 
 
 def test_simplification_keeps_the_sign_of_zero_and_nan():
-    table = [(each, each) for each in (lambda x: x + 0, lambda x: x * 0, lambda x: x - x, lambda x: 0 - x, lambda x: x * 1)]
+    table = [
+        (each, each) for each in (lambda x: x + 0, lambda x: x * 0, lambda x: x - x, lambda x: 0 - x, lambda x: x * 1)
+    ]
     check_table(table, edge_values(np.float32))
 
 
@@ -162,8 +164,13 @@ def test_integer_ops_are_defined_everywhere(dtype):
 
 @pytest.mark.parametrize("dtype", ALL_TYPES, ids=name_of)
 def test_comparisons_and_select(dtype):
-    comparisons = [(getattr(jnp, name), getattr(np, name)) for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")]
-    check_table([*comparisons, (lambda x, y: jnp.where(x < y, x, y), lambda x, y: np.where(x < y, x, y))], *all_pairs(dtype))
+    comparisons = [
+        (getattr(jnp, name), getattr(np, name))
+        for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+    ]
+    check_table(
+        [*comparisons, (lambda x, y: jnp.where(x < y, x, y), lambda x, y: np.where(x < y, x, y))], *all_pairs(dtype)
+    )
 
 
 @pytest.mark.parametrize("source", ALL_TYPES, ids=name_of)
@@ -192,4 +199,8 @@ def test_an_explicit_convert_rounds():
 
 
 def test_chlo_functions():
-    check(lambda x: (lax.erf(x), lax.sinh(x), lax.asinh(x), lax.square(x), lax.nextafter(x, x + 1)), random(64), compare=assert_close)
+    check(
+        lambda x: (lax.erf(x), lax.sinh(x), lax.asinh(x), lax.square(x), lax.nextafter(x, x + 1)),
+        random(64),
+        compare=assert_close,
+    )

@@ -17,7 +17,9 @@ emulate = partial(run_kernel, device="emulator")
 
 
 def test_a_store_past_the_end():
-    with pytest.raises(KernelFault, match=r"test.mlir:1:2: error: out-of-bounds store .* index 63 by thread 31 of block 1"):
+    with pytest.raises(
+        KernelFault, match=r"test.mlir:1:2: error: out-of-bounds store .* index 63 by thread 31 of block 1"
+    ):
         emulate(lambda kernel, data: data.store(kernel.block * 32 + kernel.thread, kernel.value(1)), 63, blocks=2)
 
 
@@ -92,6 +94,8 @@ def test_a_barrier_orders_shared_memory():
 )
 def test_shuffles(element, mode, source):
     def build(kernel, data):
-        data.store(kernel.thread, kernel.shuffle(kernel.value(-kernel.thread).to(ELEMENT_TYPES[element]), mode, 3).to(I32))
+        data.store(
+            kernel.thread, kernel.shuffle(kernel.value(-kernel.thread).to(ELEMENT_TYPES[element]), mode, 3).to(I32)
+        )
 
     np.testing.assert_array_equal(run_kernel(build, 64, threads=64), -source(np.arange(64)))

@@ -27,7 +27,10 @@ def test_rows_that_are_aligned_differently_in_input_and_output(dtype, width):
 
 @EACH_WIDTH
 def test_reversed_and_strided(dtype):
-    check(lambda x: (x[::-1, ::-1], lax.slice(x, (0, 1), (7, 1099), (2, 3)), lax.slice(x, (0, 0), (7, 1100), (1, 2))), random((7, 1100), dtype))
+    check(
+        lambda x: (x[::-1, ::-1], lax.slice(x, (0, 1), (7, 1099), (2, 3)), lax.slice(x, (0, 0), (7, 1100), (1, 2))),
+        random((7, 1100), dtype),
+    )
 
 
 @pytest.mark.parametrize("widths", [(64, 64), (1, 1, 1), (5, 0, 3), (1001, 302, 777), (3,) * 40])

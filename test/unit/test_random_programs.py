@@ -13,7 +13,17 @@ from support import FULL, TINY, check, random
 SEEDS = range(int(os.environ.get("HLOKIT_TEST_FIRST_SEED", "0")), int(os.environ.get("HLOKIT_TEST_SEEDS", "40")))
 SIZES = [1, 2, 3, 4, 5, 7, 8, 16, 17, 31, 32, 33, 64, 65, 100, 128, 129, 257, 300, 1024, 1031, 4099]
 TYPES = [np.uint8, np.int16, np.int32, np.int64]  # Integers, so that every order of evaluation gives the same.
-KINDS = 2 * ["transpose", "mix", "sum"] + ["reshape", "slice", "reverse", "pad", "join", "broadcast", "convert", "max", "arg"]
+KINDS = 2 * ["transpose", "mix", "sum"] + [
+    "reshape",
+    "slice",
+    "reverse",
+    "pad",
+    "join",
+    "broadcast",
+    "convert",
+    "max",
+    "arg",
+]
 MOST_ELEMENTS = 150_000
 
 

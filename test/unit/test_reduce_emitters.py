@@ -106,7 +106,9 @@ def test_each_type(dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_WIDTH, ids=name_of)
-@pytest.mark.parametrize(("shape", "axis"), [((700, 19), 1), ((700, 16), 1), ((2001, 3), 0), ((40, 1003), 0)], ids=name_of)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((700, 19), 1), ((700, 16), 1), ((2001, 3), 0), ((40, 1003), 0)], ids=name_of
+)
 def test_each_width(shape, axis, dtype):
     def function(x):
         return x.astype(np.float32).sum(axis)
@@ -140,7 +142,9 @@ def test_nan_and_infinities_survive():
 @pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
 def test_results_are_bitwise_repeatable(axes):
     x = random((900, 700))
-    executable = check(lambda x: x.sum(axes), x, compare=assert_close, reference=lambda x: x.sum(axes, np.float64).astype(np.float32))
+    executable = check(
+        lambda x: x.sum(axes), x, compare=assert_close, reference=lambda x: x.sum(axes, np.float64).astype(np.float32)
+    )
     for _ in range(3):
         assert_same(*results_of(executable, x), *results_of(executable, x))
 
