@@ -55,6 +55,19 @@ class Int(Attribute[int]):
         return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
 
 
+class Flag(Attribute[bool]):
+    expected = "true or false"
+
+    def __init__(self) -> None:
+        super().__init__(default=False)
+
+    def decode(self, attribute: ir.Attribute) -> bool | None:
+        return attribute.value if isinstance(attribute, ir.BoolAttr) else None
+
+    def encode(self, value: bool) -> ir.Attribute:
+        return ir.BoolAttr.get(value)
+
+
 class Ints(Attribute[Dims]):
     expected = "a list of integers, such as dense<[0, 1]> : tensor<2xi64>"
 
@@ -120,7 +133,7 @@ class Op(ir.OpView):
     declared_attributes: ClassVar[dict[str, Attribute[Any]]] = {}
     operand_count: ClassVar[int] = 0
     variadic: ClassVar[bool] = False  # If so, more operands may follow the named ones.
-    region_count: ClassVar[int] = 0
+    region_count: ClassVar[int | None] = 0  # None for one or more.
     is_terminator: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -140,7 +153,7 @@ class Op(ir.OpView):
     ) -> Self:
         """Insert an op at the current insertion point, unchecked and with empty regions."""
         encoded = {key: cls.declared_attributes[key].encode(value) for key, value in attributes.items()}
-        return create_op(cls.OPERATION_NAME, operands, results, encoded, cls.region_count)
+        return create_op(cls.OPERATION_NAME, operands, results, encoded, cls.region_count or 0)
 
     @property
     def body(self) -> ir.Block:
@@ -161,7 +174,8 @@ class Op(ir.OpView):
             count == wanted or (self.variadic and count > wanted),
             f"takes {'at least ' * self.variadic}{wanted} input(s), but has {count}",
         )
-        self.require(len(self.regions) == self.region_count, f"takes {self.region_count} region(s)")
+        regions = max(len(self.regions), 1) if self.region_count is None else self.region_count
+        self.require(len(self.regions) == regions, f"takes {regions} region(s)")
         self.require(all(len(region.blocks) == 1 for region in self.regions), "takes one block in each region")
         self.require(not len(self.successors), "takes no successors")
         for name in self.declared_attributes:

@@ -3,6 +3,8 @@
 Each op has a lowering in both of `lowering/backends/nvvm.py` and `lowering/backends/emulator.py`.
 """
 
+from mlir import ir
+
 from hlokit.dialects.declaration import Op, Operand
 from hlokit.dialects.traversal import types_of
 
@@ -26,3 +28,51 @@ class TanhOp(ApproximateOp, name="hlogpu.tanh"):
     """Good to 11 bits, so only for results that are then rounded to bf16."""
 
     operand = Operand()
+
+
+class BallotOp(Op, name="hlogpu.ballot"):
+    """An i32 with a bit for each thread of the warp: its predicate. All of the warp must take part."""
+
+    predicate = Operand()
+
+    def check(self) -> None:
+        types = [str(type_) for type_ in (self.predicate.type, *self.results.types)]
+        self.require(types == ["i1", "i32"], "takes an i1 and gives an i32")
+
+
+class AtomicOp(Op):
+    """A relaxed atomic on a flat buffer, in global or shared memory. It orders no other access."""
+
+    memref: Operand
+    index: Operand
+
+    def check_place(self, element: ir.Type) -> None:
+        type_ = self.memref.type
+        is_flat = isinstance(type_, ir.MemRefType) and type_.rank == 1 and str(self.index.type) == "index"
+        self.require(is_flat and type_.element_type == element, f"needs a flat buffer of '{element}', and an index")
+
+
+class CompareAndSwapOp(AtomicOp, name="hlogpu.compare_and_swap"):
+    """Store `desired` if the element has the bits of `expected`, and give what it held. Any width will do."""
+
+    expected = Operand()
+    desired = Operand()
+    memref = Operand()
+    index = Operand()
+
+    def check(self) -> None:
+        self.check_place(self.expected.type)
+        self.require([self.desired.type, *self.results.types] == [self.expected.type] * 2, "works on one type")
+
+
+class VectorAtomicAddOp(AtomicOp, name="hlogpu.vector_atomic_add"):
+    """Add two or four f32 to aligned global memory, each atomically. It needs sm_90, and flushes denormals."""
+
+    value = Operand()
+    memref = Operand()
+    index = Operand()
+
+    def check(self) -> None:
+        is_vector = str(self.value.type) in ("vector<2xf32>", "vector<4xf32>")
+        self.require(is_vector and not len(self.results), "takes two or four f32, and gives nothing")
+        self.check_place(self.value.type.element_type)

@@ -4,6 +4,7 @@ jaxlib's own MLIR parses and verifies the program, and lowers CHLO. Its IR is th
 the two MLIRs do not agree on every printed form, so text cannot carry a whole program across.
 """
 
+import json
 import re
 from collections.abc import Callable
 from functools import cache
@@ -18,7 +19,7 @@ from jaxlib.mlir.passmanager import PassManager
 from mlir import ir
 
 from hlokit.dialects import mhlo
-from hlokit.dialects.declaration import OPS, Ints, create_op
+from hlokit.dialects.declaration import OPS, Int, Ints, create_op
 from hlokit.dialects.diagnostics import from_mlir_error, located_at, own_location
 from hlokit.dialects.literals import dense_attribute
 from hlokit.dialects.shapes import BF16, shape_of
@@ -125,6 +126,10 @@ class _Translator:
         text = str(foreign)
         if text.startswith("dense_resource"):
             raise CompileError("unsupported constant: write its elements as dense<...>, not as a resource")
+        if re.match(r"#(stablehlo|mhlo)\.(gather|scatter)<", text):
+            lists = {key: Ints().encode(json.loads(each)) for key, each in re.findall(r"(\w+) = (\[.*?\])", text)}
+            vector_dim = re.search(r"index_vector_dim = (\d+)", text)
+            return ir.DictAttr.get(lists | {"index_vector_dim": Int().encode(int(vector_dim[1]) if vector_dim else 0)})
         enumerator = re.fullmatch(r"#(?:stablehlo|mhlo)<\w+ (\w+)>", text)
         return ir.StringAttr.get(enumerator[1]) if enumerator else ir.Attribute.parse(text)
 
@@ -146,7 +151,7 @@ class _Translator:
         results = [self.type(result.type) for result in op.results]
         if name in _EXPANSIONS:
             return [_EXPANSIONS[name](op, *operands)]
-        if foreign_name in ("stablehlo.reduce", "mhlo.reduce"):
+        if name in ("mhlo.reduce", "mhlo.scatter"):
             operands = self.promoted(operands, op)
         wanted = OPS[name].declared_attributes if name in OPS else op.attributes
         attributes = {key: self.attribute(op.attributes[key]) for key in wanted if key in op.attributes}
@@ -163,6 +168,8 @@ class _Translator:
     def promoted(self, operands: list[ir.Value], op: Any) -> list[ir.Value]:
         """StableHLO lets a combiner work in wider types than its operands have. Ours does not."""
         elements = [shape_of(self.type(argument.type)).element for argument in op.regions[0].blocks[0].arguments]
+        if len(operands) > len(elements):  # A scatter's indices lie between its arrays and its updates.
+            elements.insert(len(elements) // 2, shape_of(operands[len(elements) // 2]).element)
         return [
             operand if shape_of(operand).element is element else mhlo.convert(operand, element)
             for operand, element in zip(operands, elements, strict=True)

@@ -1,6 +1,6 @@
 """The lmhlo dialect: ops on memrefs, which write to their last operands.
 
-Each `mhlo.ArrayOp` has a twin here, made from its declaration. Only the ops around fusions are declared anew.
+Each `mhlo.ArrayOp` has a twin here, made from its declaration. Only fusions and control flow are declared anew.
 """
 
 import types
@@ -11,9 +11,9 @@ from typing import ClassVar
 from mlir import ir
 
 from hlokit.dialects import mhlo
-from hlokit.dialects.declaration import OPS, Ints, Op, Operand, Terminator
-from hlokit.dialects.shapes import Dims, layout_of, row_major, shape_of
-from hlokit.dialects.traversal import body_ops, rebuild, terminator, types_of, used_values
+from hlokit.dialects.declaration import OPS, Ints, Op, Operand, Terminator, create_op
+from hlokit.dialects.shapes import Dims, Shape, layout_of, row_major, shape_of
+from hlokit.dialects.traversal import blocks_of, body_ops, rebuild, terminator, types_of, used_values
 
 
 class BufferOp(Op):
@@ -147,18 +147,60 @@ def fusion() -> Iterator[FusionOp]:
         TerminatorOp.create()
 
 
+class ControlFlowOp(Op):
+    """As in mhlo, but that regions take and return nothing, and the op goes by a scalar in a buffer."""
+
+    selector = Operand()
+    selector_shape: ClassVar[Shape]
+
+    def check(self) -> None:
+        self.require(not len(self.results), "has no results")
+        self.require(
+            self.selector.type == self.selector_shape.memref(), f"needs a memref<{self.selector_shape}> to go by"
+        )
+        for block in blocks_of(self):
+            is_plain = not len(block.arguments) and isinstance(terminator(block), TerminatorOp)
+            self.require(is_plain, "needs regions that take no arguments and end in 'lmhlo.terminator'")
+
+
+class WhileOp(ControlFlowOp, name="lmhlo.while"):
+    """The first region writes the operand. If that is true, the second runs, and then the first again."""
+
+    region_count = 2
+    selector_shape = mhlo.IfOp.selector_shape
+
+
+class IfOp(ControlFlowOp, name="lmhlo.if"):
+    region_count = 2
+    selector_shape = mhlo.IfOp.selector_shape
+
+
+class CaseOp(ControlFlowOp, name="lmhlo.case"):
+    region_count = None
+    selector_shape = mhlo.CaseOp.selector_shape
+
+
+def regions_of(op_class: type[ControlFlowOp], selector: ir.Value, count: int = 2) -> Iterator[int]:
+    """Insert an op, and give the number of each of its regions while the insertion point is in it."""
+    op = create_op(op_class.OPERATION_NAME, [selector], regions=count)
+    for number, region in enumerate(op.regions):
+        with ir.InsertionPoint(region.blocks.append()):
+            yield number
+            TerminatorOp.create()
+
+
 def alloc(type_: ir.Type) -> ir.Value:
     segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
     return ir.Operation.create("memref.alloc", [type_], attributes=segments).result
 
 
 def reads_and_writes(op: ir.OpView) -> tuple[list[ir.Value], list[ir.Value]]:
-    """The buffers that an op itself reads and writes, leaving aside the ops in its regions."""
+    """The buffers that an op reads and writes, leaving aside the regions of control flow."""
     match op:
         case BufferOp():
             return op.view.inputs, op.view.outputs
-        case TensorLoadOp():
-            return [op.memref], []
-        case TensorStoreOp():
-            return [], [op.memref]
+        case FusionOp():
+            return [load.memref for load in op.loads], [store.memref for store in op.stores]
+        case ControlFlowOp():
+            return [op.selector], []
     return [], []

@@ -121,10 +121,14 @@ def rebuild(
             attributes_of(op) if attributes is None else attributes,
             len(op.regions),
         )
+    move_regions(op, new)
+    return new
+
+
+def move_regions(op: ir.OpView, new: ir.OpView) -> None:
     for source, target in zip(op.regions, new.regions, strict=True):
         for block in list(source.blocks):
             block.append_to(target)
-    return new
 
 
 def update_function_type(function: ir.OpView, results: Sequence[ir.Type] = ()) -> None:

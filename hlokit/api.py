@@ -1,5 +1,6 @@
 """Compiling and running."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from hlokit.runtime.array import DeviceArray, as_array, place
@@ -12,20 +13,31 @@ if TYPE_CHECKING:
     from hlokit.dialects.reader import Source
 
 
-def compile(source: "Source", device: str | None = None, *, target: DeviceDescription | None = None) -> Executable:
+def compile(
+    source: "Source",
+    device: str | None = None,
+    *,
+    donate_argnums: Iterable[int] = (),
+    target: DeviceDescription | None = None,
+) -> Executable:
     """Compile the function @main of a program.
 
     Args:
         source: StableHLO, CHLO, MHLO or any of hlokit's stages: as text, bytes, a Path or an `ir.Module`.
         device: "cuda" or "emulator". The default is HLOKIT_DEVICE, else a GPU if there is one, else the emulator.
+        donate_argnums: arguments that a call may use up and overwrite, besides those that JAX has marked so.
         target: what to tune the kernels for, if not the device's own description.
     """
     # Imported here, so that running needs no MLIR.
     from hlokit.dialects.reader import read_module
+    from hlokit.lowering.lmhlo.signature import donate
     from hlokit.lowering.pipeline import compile_program
+    from hlokit.lowering.thunk_builder import entry_function
 
-    chosen = get_device(device)
-    return Executable(compile_program(read_module(source), chosen.name, target or chosen.description), chosen)
+    chosen, module = get_device(device), read_module(source)
+    with module.context:
+        donate(entry_function(module), donate_argnums)
+    return Executable(compile_program(module, chosen.name, target or chosen.description), chosen)
 
 
 def to_device(array: object, device: str | None = None) -> DeviceArray:

@@ -8,9 +8,16 @@ from itertools import product
 from mlir import ir
 
 from hlokit.dialects import mhlo
-from hlokit.dialects.shapes import Kind, shape_of
+from hlokit.dialects.shapes import F32, ElementType, Kind, shape_of
 from hlokit.dialects.traversal import body_ops, is_used, producer, terminator
 from hlokit.lowering.positions import any_position, operand_reads
+
+MAX_TABULATED_ARRAYS = 3  # A table of 729 cases, which takes 0.1 s.
+
+
+def accumulator_type(element: ElementType) -> ElementType:
+    """A sum of ones in bf16 would stall at 256."""
+    return F32 if element.is_float and element.bits < 32 else element
 
 
 def simple_ops(op: mhlo.CombiningOp) -> list[str] | None:
@@ -44,6 +51,25 @@ def is_commutative(op: mhlo.CombiningOp) -> bool:
     arguments = list(op.body.arguments)
     half = len(arguments) // 2
     return numbered(arguments) == numbered(arguments[half:] + arguments[:half])
+
+
+def is_associative(op: mhlo.CombiningOp) -> bool:
+    """Whether that can be proved: for simple ops, and for bodies that only compare and select, such as an argmax.
+
+    The second kind sees nothing but the order of its values, so three of each cover all cases but those with NaN.
+    """
+    count = op.output_count()
+    if simple_ops(op) or count > MAX_TABULATED_ARRAYS:
+        return bool(simple_ops(op))
+    samples = [
+        tuple((str(array), value) for array, value in enumerate(each)) for each in product(range(3), repeat=count)
+    ]
+    table = {}
+    for left, right in product(samples, repeat=2):
+        table[left, right] = result = tuple(_trace_choices(op.body, [*left, *right]) or ())
+        if result not in samples:
+            return False
+    return all(table[table[a, b], c] == table[a, table[b, c]] for a, b, c in product(samples, repeat=3))
 
 
 def position_operand(op: mhlo.ReduceOp) -> int | None:

@@ -38,7 +38,7 @@ class Variable(Atom):
 
 
 class Unknown(Variable):
-    """In an analysis, stands for an index that an op finds by itself, such as a step of a reduce."""
+    """In an analysis, stands for an index that an op finds by itself, such as a reduce's step or a gather's start."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,17 @@ class Lane(Atom):
     lo: int
     hi: int
     lanes: int
+
+
+@dataclass(frozen=True)
+class Element(Atom):
+    """One lane of a variable that has several."""
+
+    variable: Variable
+    place: int
+    lo: int
+    hi: int
+    lanes: int = 1
 
 
 @dataclass(frozen=True)
@@ -234,11 +245,17 @@ class Index:
         parts = (atom.substituted(replace) * weight for atom, weight in self.terms.items())
         return sum(parts, as_index(self.constant))
 
-    def at_lane(self, place: "IndexLike") -> "Index":
+    def at_lane(self, place: int) -> "Index":
         """The expression for one lane of the vector."""
         if self.lanes == 1:
             return self
-        return self.substituted(lambda atom: as_index(place) if isinstance(atom, Lane) else None)
+
+        def replace(atom: Atom) -> Index | None:
+            if isinstance(atom, Variable) and atom.lanes > 1:
+                return of(Element(atom, place, atom.lo, atom.hi))
+            return as_index(place) if isinstance(atom, Lane) else None
+
+        return self.substituted(replace)
 
     def without_unknowns(self) -> "Index":
         return self.substituted(lambda atom: as_index(atom.lo) if isinstance(atom, Unknown) else None)

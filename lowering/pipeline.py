@@ -9,19 +9,29 @@ from hlokit.lowering.lmhlo.buffer_assignment import BufferAssignment
 from hlokit.lowering.lmhlo.legalize_to_gpu import LegalizeToGpu, is_at_gpu_stage
 from hlokit.lowering.lmhlo.legalize_to_lhlo import LegalizeToLhlo
 from hlokit.lowering.lmhlo.wrap_in_fusion import WrapInFusion
+from hlokit.lowering.mhlo import window_expanders, window_simplifiers  # noqa: F401 (registers their passes)
 from hlokit.lowering.mhlo.cse import CommonSubexpressionElimination
 from hlokit.lowering.mhlo.dce import DeadCodeElimination
 from hlokit.lowering.mhlo.flatten_tuples import FlattenTuples
 from hlokit.lowering.mhlo.fusion import Fusion
 from hlokit.lowering.mhlo.inline import Inline
 from hlokit.lowering.mhlo.simplify import Simplify
+from hlokit.lowering.mhlo.simplify_control_flow import SimplifyControlFlow
 from hlokit.lowering.pass_manager import Pass, run_passes
 from hlokit.lowering.target import SetTarget, target_of
 from hlokit.lowering.thunk_builder import build_program, entry_function
 from hlokit.runtime.description import DeviceDescription
 from hlokit.runtime.program import Program
 
-CLEAN_UP: list[Pass] = [Inline(), FlattenTuples(), Simplify(), CommonSubexpressionElimination(), DeadCodeElimination()]
+CLEAN_UP: list[Pass] = [
+    Inline(),
+    FlattenTuples(),
+    Simplify(),
+    SimplifyControlFlow(),
+    Simplify(),
+    CommonSubexpressionElimination(),
+    DeadCodeElimination(),
+]
 TO_GPU_STAGE: list[Pass] = [*CLEAN_UP, Fusion(), LegalizeToLhlo(), WrapInFusion(), LegalizeToGpu(), BufferAssignment()]
 TO_PTX: list[Pass] = [GpuToNvvm(), NvvmToPtx()]
 

@@ -35,12 +35,29 @@ def delinearize(flat: IndexLike, dims: Dims, layout: Dims | None = None) -> Posi
     return tuple(position)
 
 
+def delinearize_groups(dims: Dims, *groups: tuple[Dims, Index]) -> Position:
+    """A position from a flat index for each group of dimensions, listed minor first. The other dimensions get 0."""
+    found: dict[int, Index] = {}
+    for group, flat in groups:
+        found.update(zip(group[::-1], delinearize(flat, tuple(dims[each] for each in group[::-1])), strict=True))
+    return tuple(found.get(dimension, ZERO) for dimension in range(len(dims)))
+
+
 def any_position(dims: Dims) -> Position:
     return tuple(variable(0, max(size - 1, 0)) for size in dims)
 
 
-def _unknown_position(dims: Dims) -> Position:
+def unknown_position(dims: Dims) -> Position:
     return tuple(of(Unknown(0, max(size - 1, 0))) for size in dims)
+
+
+def unknown_starts(dims: Dims, sizes: Dims) -> Position:
+    """Where a slice that fits may start."""
+    return unknown_position(tuple(whole - size + 1 for whole, size in zip(dims, sizes, strict=True)))
+
+
+def offset_by(position: Position, starts: Position) -> Position:
+    return tuple(index + start for index, start in zip(position, starts, strict=True))
 
 
 def reshaped(position: Position, dims: Dims, new_dims: Dims) -> Position:
@@ -99,6 +116,42 @@ def pad_source(op: mhlo.PadOp, position: Position) -> tuple[Condition, Position]
     return inside, tuple(source)
 
 
+def index_positions(op: mhlo.WindowedOp, position: Position) -> dict[int, Position]:
+    """For an element of the array of windows: where the indices hold its start along each operand dimension."""
+    numbers, rank = op.numbers, shape_of(op.indices).rank
+    batch, split = _batch_position(op, position), numbers.index_vector_dim
+    return {
+        dimension: (*batch[:split], as_index(component), *batch[split:])[:rank]
+        for component, dimension in enumerate(numbers.index_map)
+    }
+
+
+def position_in_window(op: mhlo.WindowedOp, position: Position) -> Position:
+    """For an element of the array of windows: its place in the operand, if its indices were all 0."""
+    numbers, batch = op.numbers, _batch_position(op, position)
+    found = {spanned: position[each] for spanned, each in zip(op.spanned_dimensions, numbers.window_dims, strict=True)}
+    for dimension, each in zip(numbers.operand_batching_dims, numbers.indices_batching_dims, strict=True):
+        found[dimension] = batch[each - (each > numbers.index_vector_dim)]
+    return tuple(found.get(dimension, ZERO) for dimension in range(len(op.operand_dims)))
+
+
+def _batch_position(op: mhlo.WindowedOp, position: Position) -> Position:
+    window_dims = op.numbers.window_dims
+    return tuple(index for dimension, index in enumerate(position) if dimension not in window_dims)
+
+
+def last_starts(op: mhlo.WindowedOp) -> Dims:
+    """Along each of the operand's dimensions, the last start at which a window fits."""
+    return tuple(whole - max(size, 1) for whole, size in zip(op.operand_dims, op.window_sizes, strict=True))
+
+
+def _gather_reads(op: mhlo.GatherOp, position: Position) -> list[Read]:
+    source, places, last = list(position_in_window(op, position)), index_positions(op, position), last_starts(op)
+    for dimension, place in places.items():
+        source[dimension] += of(Unknown(0, max(last[dimension], 0), lanes=max([1, *(each.lanes for each in place)])))
+    return [(op.operand, tuple(source)), *((op.indices, place) for place in places.values())]
+
+
 def operand_reads(op: ir.OpView, position: Position) -> list[Read]:
     """What an op reads for the element at `position`.
 
@@ -128,9 +181,18 @@ def operand_reads(op: ir.OpView, position: Position) -> list[Read]:
         case mhlo.PadOp():
             inside, source = pad_source(op, position)
             return [(op.padding_value, ()), *([] if inside.never else [(op.operand, source)])]
+        case mhlo.DynamicSliceOp():
+            starts = unknown_starts(shape_of(op.operand).dims, op.slice_sizes)
+            return [(op.operand, offset_by(position, starts)), *((start, ()) for start in op.starts)]
+        case mhlo.GatherOp():
+            return _gather_reads(op, position)
+        case mhlo.DynamicUpdateSliceOp() | mhlo.ScatterOp():
+            others = used_values(op)[op.output_count() :]
+            reads = [(value, unknown_position(shape_of(value).dims)) for value in others]
+            return [*((target, position) for target in op.targets), *reads]
         case mhlo.ReduceOp():
-            source = reduce_input_position(op, position, _unknown_position(reduced_dims(op)))
+            source = reduce_input_position(op, position, unknown_position(reduced_dims(op)))
             arrays, others = op.arrays, used_values(op)[op.output_count() :]
             reads = [(array, source) for array in arrays if op.length]
-            return reads + [(value, _unknown_position(shape_of(value).dims)) for value in others]
+            return reads + [(value, unknown_position(shape_of(value).dims)) for value in others]
     return []

@@ -7,12 +7,23 @@ from hlokit.dialects.declaration import Int
 from hlokit.dialects.diagnostics import describe, located_at, op_error
 from hlokit.dialects.literals import dense_values
 from hlokit.dialects.shapes import layout_of, shape_of
-from hlokit.dialects.traversal import body_ops, functions, producer
+from hlokit.dialects.traversal import blocks_of, body_ops, functions, producer, terminator
 from hlokit.errors import CompileError
 from hlokit.lowering.lmhlo.buffer_assignment import OFFSET
 from hlokit.lowering.lmhlo.signature import Role, read_roles
 from hlokit.runtime.program import ArraySpec, Program
-from hlokit.runtime.thunks import BufferSlice, CopyThunk, KernelThunk, MemsetThunk, SequentialThunk, Thunk
+from hlokit.runtime.thunks import (
+    BufferSlice,
+    ConditionalThunk,
+    CopyThunk,
+    KernelThunk,
+    MemsetThunk,
+    SequentialThunk,
+    Thunk,
+    WhileThunk,
+)
+
+_NOT_EQUAL = 1  # As a predicate of arith.cmpi.
 
 
 def entry_function(module: ir.Module) -> ir.OpView:
@@ -44,7 +55,7 @@ class _Builder:
         self.slices: dict[ir.Value, BufferSlice] = {}
 
     def build(self, binary: bytes) -> Program:
-        location, thunks = describe(self.function.location), []
+        location, thunks, donations = describe(self.function.location), [], []
         for argument, role in zip(self.function.arguments, self.roles, strict=True):
             nbytes, places = _spec(role).nbytes, []
             if shape_of(argument).nbytes != nbytes:
@@ -56,12 +67,15 @@ class _Builder:
             if role.result is not None:
                 places.append(BufferSlice(len(self.parameters) + role.result, 0, nbytes, f"result {role.result}"))
             self.slices[argument] = places[-1]
-            if len(places) == 2:  # The caller's array is never written.
+            if role.is_donated and role.parameter is not None:
+                self.slices[argument] = places[0]
+                donations.append((role.parameter, role.result))
+            elif len(places) == 2:  # The caller's array must not be written.
                 thunks.append(CopyThunk(location, *places))
         all_thunks = (*thunks, *self.thunks_of(self.function.entry_block))
         parameters, results = (tuple(specs[n] for n in range(len(specs))) for specs in (self.parameters, self.results))
         constants = tuple(data for _, data in self.constants.values())
-        return Program(parameters, results, self.arena_bytes, constants, all_thunks, binary, location)
+        return Program(parameters, results, self.arena_bytes, constants, all_thunks, binary, location, tuple(donations))
 
     def thunks_of(self, block: ir.Block) -> tuple[Thunk, ...]:
         thunks = []
@@ -72,7 +86,7 @@ class _Builder:
 
     def thunk_of(self, op: ir.OpView, location: str | None) -> Thunk | None:
         match op.operation.name:
-            case "arith.constant" | "memref.dealloc":
+            case "arith.constant" | "arith.cmpi" | "arith.index_cast" | "memref.load" | "memref.dealloc":
                 pass
             case "memref.alloc":
                 offset, nbytes = Int().decode(op.attributes.get(OFFSET)) or 0, shape_of(op.result).nbytes
@@ -88,9 +102,30 @@ class _Builder:
                 return self.kernel(op, location)
             case "scf.execute_region":
                 return SequentialThunk(location, self.thunks_of(op.regions[0].blocks[0]))
+            case "scf.while":
+                condition, body = blocks_of(op)
+                predicate = self.selector(op, terminator(condition).operands[0])
+                return WhileThunk(location, predicate, self.thunks_of(condition), self.thunks_of(body))
+            case "scf.if":
+                branches = [*map(self.thunks_of, blocks_of(op)), ()][:2]
+                return ConditionalThunk(location, self.selector(op, op.operands[0]), tuple(branches))
+            case "scf.index_switch" if list(op.attributes["cases"]) == list(range(len(op.regions) - 1)):
+                default, *cases = map(self.thunks_of, blocks_of(op))
+                return ConditionalThunk(location, self.selector(op, op.operands[0]), (*cases, default))
             case _:
                 raise op_error(op, "is not supported on the host")
         return None
+
+    def selector(self, op: ir.OpView, value: ir.Value) -> BufferSlice:
+        """The buffer that a branch or loop goes by: it tests a loaded i8 against 0, or casts a loaded i32."""
+        test = producer(value)
+        load = producer(test.operands[0]) if test and len(test.operands) else None
+        if test and load and load.operation.name == "memref.load":
+            form = test.operation.name, str(load.operands[0].type)
+            is_test = form == ("arith.cmpi", "memref<1xi8>") and test.attributes["predicate"].value == _NOT_EQUAL
+            if (is_test and _number(op, test.operands[1]) == 0) or form == ("arith.index_cast", "memref<1xi32>"):
+                return self.slices[load.operands[0]]
+        raise op_error(op, "can go only by a bool or an i32 that is loaded from a buffer")
 
     def constant(self, op: ir.OpView) -> BufferSlice:
         name, shape, number = op.attributes["name"].value, shape_of(op.result), len(self.constants)

@@ -13,12 +13,29 @@ _DLPACK_CUDA = (2, 13)  # Plain and managed memory.
 
 
 class DeviceArray:
-    """An immutable array in a device's memory. `np.asarray` waits for it, and copies it to the host."""
+    """An array in a device's memory. `np.asarray` waits for it, and copies it to the host."""
 
-    __slots__ = ("device", "is_borrowed", "memory", "spec")
+    __slots__ = ("_memory", "device", "is_borrowed", "spec")
 
     def __init__(self, device: Device, spec: ArraySpec, memory: Memory, is_borrowed: bool = False) -> None:
-        self.device, self.spec, self.memory, self.is_borrowed = device, spec, memory, is_borrowed
+        self.device, self.spec, self.is_borrowed = device, spec, is_borrowed
+        self._memory: Memory | None = memory
+
+    @property
+    def memory(self) -> Memory:
+        if self._memory is None:
+            raise ArgumentError(f"this {self.spec} array was donated to an earlier call, which used it up")
+        return self._memory
+
+    def give_up(self) -> "DeviceArray":
+        """Move the memory to a new array, which may be overwritten, and leave this one unusable."""
+        heir, self._memory = DeviceArray(self.device, self.spec, self.memory), None
+        return heir
+
+    def copy(self) -> "DeviceArray":
+        memory = self.device.allocate(self.nbytes)
+        self.device.copy(memory.address, self.memory.address, self.nbytes)
+        return DeviceArray(self.device, self.spec, memory)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -123,6 +123,25 @@ func.func @hlokit_receive(%state: !state, %thread: i64) -> i32 {
   return %value : i32
 }
 
+// The offers of a thread's whole warp, one bit each.
+func.func @hlokit_ballot(%state: !state, %thread: i64) -> i32 {
+  %none = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %warp_size = arith.constant 32 : i64
+  %lane = arith.remui %thread, %warp_size : i64
+  %first = arith.subi %thread, %lane : i64
+  %passed = arith.constant 3072 : i64
+  %base = arith.addi %passed, %first : i64
+  %all = scf.for %place = %none to %warp_size step %c1 iter_args(%bits = %none) -> i64 : i64 {
+    %offer = func.call @get(%state, %base, %place) : (!state, i64, i64) -> i64
+    %bit = arith.shli %offer, %place : i64
+    %more = arith.ori %bits, %bit : i64
+    scf.yield %more : i64
+  }
+  %word = arith.trunci %all : i64 to i32
+  return %word : i32
+}
+
 // Starts or resumes a thread, and returns when it next waits or is done.
 func.func private @step(%state: !state, %thread: i64, %kernel: !llvm.ptr, %arguments: !llvm.ptr) {
   %c0 = arith.constant 0 : i64

@@ -25,6 +25,7 @@ SERVICES = {
     "hlokit_frame": (["i64"], ["!llvm.ptr"]),
     "hlokit_wait": (["i64", "i32", "!llvm.ptr"], []),
     "hlokit_receive": (["i64"], ["i32"]),
+    "hlokit_ballot": (["i64"], ["i32"]),
 }
 # The module attribute that lists, as JSON, a location and a description for each op that can fault.
 SITES = "hlokit.sites"

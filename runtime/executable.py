@@ -28,7 +28,7 @@ class ProfileEntry:
 class Executable:
     """Call it with one array for each parameter. It gives a DeviceArray, or a tuple unless there is just one result.
 
-    On a GPU the call returns before the work is done. Arguments are never written.
+    On a GPU the call returns before the work is done. Arguments are never written, unless they are donated.
     """
 
     def __init__(self, program: Program, device: Device) -> None:
@@ -40,7 +40,9 @@ class Executable:
         for memory, data in zip(self._constants, program.constants, strict=True):
             device.upload(memory.address, np.frombuffer(data, np.uint8))
         self._constant_addresses = [memory.address for memory in self._constants]
-        self._result_sizes = [(spec, spec.nbytes) for spec in program.results]
+        self._donations = sorted(program.donations, key=lambda donation: donation[1] or 0)
+        inherited = {result for _, result in program.donations}
+        self._fresh_results = [(spec, spec.nbytes) for n, spec in enumerate(program.results) if n not in inherited]
 
     @property
     def thunks(self) -> tuple[Thunk, ...]:
@@ -51,13 +53,16 @@ class Executable:
         return results[0] if len(results) == 1 else tuple(results)
 
     def profile(self, *arguments: object) -> list[ProfileEntry]:
-        """Run once, and time each instruction on the device."""
+        """Run once, and time each instruction on the device. Donated arguments are copied, and so stay usable."""
         entries = []
 
         def timed(thunk: Thunk, step: Step, allocations: list[int]) -> None:
             entries.append(ProfileEntry(thunk, self.device.seconds_for(partial(step, allocations))))
 
-        self._run(arguments, [partial(timed, *each) for each in zip(self.thunks, self._steps, strict=True)])
+        self.device.activate()
+        donated = dict(self._donations)
+        kept = [each.copy() if n in donated and type(each) is DeviceArray else each for n, each in enumerate(arguments)]
+        self._run(kept, [partial(timed, *each) for each in zip(self.thunks, self._steps, strict=True)])
         return entries
 
     def _run(self, arguments: Sequence[object], steps: Sequence[Step]) -> list[DeviceArray]:
@@ -70,13 +75,20 @@ class Executable:
             each if type(each) is DeviceArray and each.spec == spec and each.device is device else self._input(n, each)
             for n, (each, spec) in enumerate(zip(arguments, program.parameters, strict=True))
         ]
-        results = [DeviceArray(device, spec, device.allocate(nbytes)) for spec, nbytes in self._result_sizes]
+        addresses, borrowed = [each.memory.address for each in inputs], [each for each in inputs if each.is_borrowed]
         arena = device.allocate(program.arena_bytes) if program.arena_bytes else None
+        results = [DeviceArray(device, spec, device.allocate(nbytes)) for spec, nbytes in self._fresh_results]
+        for parameter, result in self._donations:
+            # Another library's array cannot be marked as used up, and one that is passed twice is still to be read.
+            is_shared = inputs[parameter].is_borrowed or addresses.count(addresses[parameter]) > 1
+            inputs[parameter] = inputs[parameter].copy() if is_shared else inputs[parameter].give_up()
+            if result is not None:
+                results.insert(result, inputs[parameter])
         allocations = [each.memory.address for each in inputs + results]
         allocations += [arena.address if arena else 0, *self._constant_addresses]
         for step in steps:
             step(allocations)
-        if borrowed := [each for each in inputs if each.is_borrowed]:
+        if borrowed:
             device.keep_alive(borrowed)
         return results
 

@@ -39,3 +39,4 @@ class Program:
     thunks: tuple[Thunk, ...]
     binary: bytes = field(repr=False)  # A cubin, or MLIR bytecode for the emulator. Empty if there is no kernel.
     location: str | None  # Of the entry function.
+    donations: tuple[tuple[int, int | None], ...] = ()  # Each parameter that is used up, and the result it becomes.

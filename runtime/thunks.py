@@ -1,9 +1,11 @@
 """The steps of an executable. Each instruction of the program is one thunk, which may hold others."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 if TYPE_CHECKING:
     from hlokit.runtime.device import Device, Kernels
@@ -76,18 +78,78 @@ class MemsetThunk(Thunk):
         return f"memset {self.target} to 0x{self.pattern[::-1].hex()} ({self.target.nbytes} B)"
 
 
+def _bind_all(thunks: Sequence[Thunk], device: "Device", kernels: "Kernels") -> Step:
+    steps = [thunk.bind(device, kernels) for thunk in thunks]
+
+    def run(allocations: list[int]) -> None:
+        for step in steps:
+            step(allocations)
+
+    return run
+
+
+def _outline(title: str, parts: Sequence[object]) -> str:
+    return "\n".join([title, *(textwrap.indent(str(part), "  ") for part in parts)])
+
+
+def _read_scalar(device: "Device", place: BufferSlice, allocations: list[int]) -> int:
+    """A bool or an i32. This waits for the device."""
+    host = np.empty((), f"i{place.nbytes}")
+    device.download(host, place.address(allocations))
+    return int(host)
+
+
 @dataclass(frozen=True)
 class SequentialThunk(Thunk):
     thunks: tuple[Thunk, ...]
 
     def bind(self, device: "Device", kernels: "Kernels") -> Step:
-        steps = [thunk.bind(device, kernels) for thunk in self.thunks]
+        return _bind_all(self.thunks, device, kernels)
+
+    def __str__(self) -> str:
+        return _outline("sequential", self.thunks)
+
+
+@dataclass(frozen=True)
+class WhileThunk(Thunk):
+    """The condition's thunks write the predicate, and the host reads it before each iteration."""
+
+    predicate: BufferSlice
+    condition: tuple[Thunk, ...]
+    body: tuple[Thunk, ...]
+
+    def bind(self, device: "Device", kernels: "Kernels") -> Step:
+        condition, body = _bind_all(self.condition, device, kernels), _bind_all(self.body, device, kernels)
 
         def run(allocations: list[int]) -> None:
-            for step in steps:
-                step(allocations)
+            condition(allocations)
+            while _read_scalar(device, self.predicate, allocations):
+                body(allocations)
+                condition(allocations)
 
         return run
 
     def __str__(self) -> str:
-        return "\n".join(["sequential", *(textwrap.indent(str(thunk), "  ") for thunk in self.thunks)])
+        return _outline(f"while {self.predicate}", [_outline("condition", self.condition), _outline("body", self.body)])
+
+
+@dataclass(frozen=True)
+class ConditionalThunk(Thunk):
+    """A bool takes the first branch if it is true. An i32 takes the branch of its number, or else the last."""
+
+    selector: BufferSlice
+    branches: tuple[tuple[Thunk, ...], ...]
+
+    def bind(self, device: "Device", kernels: "Kernels") -> Step:
+        branches = [_bind_all(branch, device, kernels) for branch in self.branches]
+
+        def run(allocations: list[int]) -> None:
+            value = _read_scalar(device, self.selector, allocations)
+            index = int(not value) if self.selector.nbytes == 1 else value
+            branches[index if 0 <= index < len(branches) else -1](allocations)
+
+        return run
+
+    def __str__(self) -> str:
+        branches = [_outline(f"branch {number}", branch) for number, branch in enumerate(self.branches)]
+        return _outline(f"conditional on {self.selector}", branches)

@@ -2,7 +2,9 @@
 
 # ruff: noqa: F403
 from hlokit.dialects.mhlo.base import *
+from hlokit.dialects.mhlo.control_flow import *
 from hlokit.dialects.mhlo.elementwise import *
+from hlokit.dialects.mhlo.indexing import *
 from hlokit.dialects.mhlo.movement import *
 from hlokit.dialects.mhlo.reduction import *
 from hlokit.dialects.mhlo.structure import *

@@ -1,12 +1,13 @@
 """What the mhlo ops have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, Self
 
 from mlir import ir
 
-from hlokit.dialects.declaration import Op, Terminator
+from hlokit.dialects.declaration import Op, Terminator, create_op
 from hlokit.dialects.shapes import Dims, Shape, leaf_types, shape_of
+from hlokit.dialects.traversal import rebuild, types_of
 from hlokit.errors import CompileError
 
 
@@ -113,3 +114,23 @@ class ReturnOp(Terminator, name="mhlo.return"):
 
 def return_(values: Iterable[ir.Value]) -> None:
     ReturnOp.create(values)
+
+
+# Given a block's arguments, builds its ops and gives what it returns.
+RegionBuilder = Callable[..., Sequence[ir.Value]]
+
+
+def build_with_regions(
+    op_class: type[Op], operands: Sequence[ir.Value], arguments: Sequence[ir.Type], builders: Sequence[RegionBuilder]
+) -> list[ir.Value]:
+    """Insert an op with a region for each builder. Its results have the types that the last one returns."""
+    draft = create_op(op_class.OPERATION_NAME, operands, regions=len(builders))
+    results: Sequence[ir.Value] = []
+    for region, build in zip(draft.regions, builders, strict=True):
+        block = region.blocks.append(*arguments)
+        with ir.InsertionPoint(block):
+            return_(results := build(*block.arguments))
+    op = rebuild(draft, results=types_of(results))
+    draft.erase()
+    op.check()
+    return list(op.results)

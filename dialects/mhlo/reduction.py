@@ -14,46 +14,43 @@ from hlokit.dialects.traversal import terminator
 CombinerBuilder = Callable[..., ir.Value | Sequence[ir.Value]]
 
 
-class CombiningOp(ArrayOp):
-    """An op whose region combines two groups of scalars into one."""
+def add_combiner(op: ArrayOp, scalars: Sequence[Shape], build: CombinerBuilder) -> None:
+    block = op.regions[0].blocks.append(*(scalar.tensor() for scalar in [*scalars, *scalars]))
+    with ir.InsertionPoint(block):
+        combined = build(*block.arguments)
+        return_([combined] if isinstance(combined, ir.Value) else combined)
 
-    region_count = 1
+
+def check_combiner(op: ArrayOp, scalars: Sequence[Shape]) -> None:
+    end, arguments = terminator(op.body), list(op.body.arguments.types)
+    if isinstance(end, ReturnOp):
+        wanted = [scalar.tensor() for scalar in scalars]
+        returned = [value.type for value in end.operands]
+        matches = (leaf_types(returned[0]) if len(returned) == 1 else returned) == wanted
+        op.require(matches, f"needs a body that returns ({', '.join(map(str, wanted))})")
+        wanted *= 2
+    else:
+        in_buffer_form = not len(op.results) and end.operation.name == "lmhlo.terminator"
+        op.require(in_buffer_form, "needs a body that ends in 'mhlo.return'")
+        wanted = [scalar.memref() for scalar in scalars] * 3  # Left, right and output.
+    op.require(arguments == wanted, f"needs a body that takes ({', '.join(map(str, wanted))})")
+
+
+class ReduceOp(ArrayOp, mnemonic="reduce"):
+    """Reduce N arrays together. The operands are the arrays, then an initial value for each."""
+
+    operand_count = 2
     variadic = True
+    region_count = 1
+    dimensions = Ints()
+
+    def output_count(self) -> int:
+        return len(self.operands) // (2 if len(self.results) else 3)
 
     def output_types(self) -> list[ir.Type]:
         """Older programs give several results as one tuple."""
         types = super().output_types()
         return leaf_types(types[0]) if len(types) == 1 else types
-
-    def add_combiner(self, scalars: Sequence[Shape], build: CombinerBuilder) -> None:
-        block = self.regions[0].blocks.append(*(scalar.tensor() for scalar in [*scalars, *scalars]))
-        with ir.InsertionPoint(block):
-            combined = build(*block.arguments)
-            return_([combined] if isinstance(combined, ir.Value) else combined)
-
-    def check_combiner(self, scalars: Sequence[Shape]) -> None:
-        end, arguments = terminator(self.body), list(self.body.arguments.types)
-        if isinstance(end, ReturnOp):
-            wanted = [scalar.tensor() for scalar in scalars]
-            returned = [value.type for value in end.operands]
-            matches = (leaf_types(returned[0]) if len(returned) == 1 else returned) == wanted
-            self.require(matches, f"needs a body that returns ({', '.join(map(str, wanted))})")
-            wanted *= 2
-        else:
-            in_buffer_form = not len(self.results) and end.operation.name == "lmhlo.terminator"
-            self.require(in_buffer_form, "needs a body that ends in 'mhlo.return'")
-            wanted = [scalar.memref() for scalar in scalars] * 3  # Left, right and output.
-        self.require(arguments == wanted, f"needs a body that takes ({', '.join(map(str, wanted))})")
-
-
-class ReduceOp(CombiningOp, mnemonic="reduce"):
-    """Reduce N arrays together. The operands are the arrays, then an initial value for each."""
-
-    operand_count = 2
-    dimensions = Ints()
-
-    def output_count(self) -> int:
-        return len(self.operands) // (2 if len(self.results) else 3)
 
     @property
     def arrays(self) -> list[ir.Value]:
@@ -90,7 +87,7 @@ class ReduceOp(CombiningOp, mnemonic="reduce"):
         scalars = [shape.with_dims(()) for shape in shapes]
         for scalar, init in zip(scalars, self.init_values, strict=True):
             self.require(shape_of(init) == scalar, f"needs an initial value of type <{scalar}>")
-        self.check_combiner(scalars)
+        check_combiner(self, scalars)
         return [shape.with_dims([dims[kept] for kept in self.kept_dimensions]) for shape in shapes]
 
 
@@ -99,5 +96,5 @@ def reduce(
 ) -> list[ir.Value]:
     scalars = [shape_of(init) for init in init_values]
     op = ReduceOp.create([*arrays, *init_values], [scalar.tensor() for scalar in scalars], dimensions=dimensions)
-    op.add_combiner(scalars, combiner)
+    add_combiner(op, scalars, combiner)
     return list(op.infer_results().results)

@@ -1,11 +1,11 @@
 """Ops that group values or other ops: tuples, calls and fusions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
 from hlokit.dialects.declaration import Int, Operand, Symbol
-from hlokit.dialects.mhlo.base import PureOp, ReturnOp, return_
+from hlokit.dialects.mhlo.base import PureOp, RegionBuilder, ReturnOp, build_with_regions
 from hlokit.dialects.shapes import is_tuple
 from hlokit.dialects.traversal import terminator, types_of, used_values
 
@@ -69,14 +69,5 @@ class FusionOp(PureOp, name="mhlo.fusion"):
         self.require(len(used_values(self)) == len(self.operands), "uses a value from outside that is not an operand")
 
 
-def fusion(operands: Sequence[ir.Value], build: Callable[..., Sequence[ir.Value]]) -> list[ir.Value]:
-    """A fusion whose body is what `build` makes of its arguments."""
-    draft = FusionOp.create(operands)
-    block = draft.regions[0].blocks.append(*(operand.type for operand in operands))
-    with ir.InsertionPoint(block):
-        results = build(*block.arguments)
-        return_(results)
-    op = FusionOp.create(operands, [result.type for result in results])
-    block.append_to(op.regions[0])
-    draft.erase()
-    return list(op.results)
+def fusion(operands: Sequence[ir.Value], build: RegionBuilder) -> list[ir.Value]:
+    return build_with_regions(FusionOp, operands, types_of(operands), [build])

@@ -16,6 +16,7 @@ from hlokit.dialects.diagnostics import describe, located_at, op_error
 from hlokit.dialects.shapes import BF16, F32, I32, I64, U32, UNSIGNED
 from hlokit.dialects.traversal import blocks_of, rebuild, replace_op, top_level, update_function_type, walk
 from hlokit.lowering.arithmetic import ceil_div, round_up
+from hlokit.lowering.emitters.atomics import same_bits
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, WARP_SIZE
 from hlokit.lowering.emitters.registers import Reg, apply, constant, emit, lane_by_lane, select, type_of
 from hlokit.lowering.pass_manager import run_upstream
@@ -103,7 +104,7 @@ class _Thread:
 
     def lower(self, op: ir.OpView) -> None:
         name = op.operation.name
-        if name in ("memref.load", "vector.load", "memref.store", "vector.store"):
+        if name in ("memref.load", "vector.load", "memref.store", "vector.store", "memref.atomic_rmw"):
             self.check_access(op)
         elif name in _COORDINATES:
             is_x = str(op.attributes["dimension"]) == "#gpu<dim x>"
@@ -118,6 +119,11 @@ class _Thread:
             op.erase()
         elif name == "gpu.shuffle":
             replace_op(op, self.shuffle(op))
+        elif isinstance(op, hlogpu.BallotOp):
+            self.wait(-self.site(op, "ballot"), Reg.of(op.predicate).to(I32))
+            replace_op(op, self.call("hlokit_ballot", self.read(Slot.THREAD).value))
+        elif isinstance(op, hlogpu.AtomicOp):
+            replace_op(op, self.atomic(op))
         elif name == "gpu.return":
             replace_op(op, create_op("func.return").results)
         elif name == "arith.truncf" and "bf16" in str(op.result.type) and "f32" in str(op.operands[0].type):
@@ -161,6 +167,22 @@ class _Thread:
             for n in numbers
         ]
         op.operands[len(op.operands) - 1] = _as_index(Reg(self.call("hlokit_check", *wide)[0], I64))
+
+    def atomic(self, op: hlogpu.AtomicOp) -> list[ir.Value]:
+        """Threads take turns only where they wait, so a load and a store will do."""
+        operand = Reg.of(op.operands[0])
+        kind = "memref" if operand.lanes == 1 else "vector"
+        aligned = {"alignment": ir.IntegerAttr.get(type_of("i64"), operand.lanes * operand.element.itemsize)}
+        old = Reg.of(emit(f"{kind}.load", operand.value.type, op.memref, op.index, **aligned))
+        if isinstance(op, hlogpu.CompareAndSwapOp):
+            new = select(same_bits(old, operand), Reg.of(op.desired), old)
+        else:
+            new = old + operand
+        store = create_op(f"{kind}.store", [new.value, op.memref, op.index], attributes=aligned)
+        for access in old.value.owner, store:
+            with ir.InsertionPoint(access):
+                self.check_access(access)
+        return [old.value][: len(op.results)]
 
     def shuffle(self, op: ir.OpView) -> list[ir.Value]:
         if str(op.operands[0].type) not in ("f32", "i32"):

@@ -1,12 +1,16 @@
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cuda.pathfinder import find_bitcode_lib
 from mlir import ir
-from mlir.dialects import gpu
+from mlir.dialects import gpu, llvm
 
 from hlokit.dialects import hlogpu
 from hlokit.dialects.declaration import create_op
+from hlokit.dialects.shapes import I32, I64, SIGNED
 from hlokit.dialects.traversal import replace_op, top_level, walk
+from hlokit.lowering.emitters.registers import Reg, constant, emit, type_of
 from hlokit.lowering.pass_manager import Pass, run_upstream
 from hlokit.lowering.target import target_of
 from hlokit.runtime.description import DeviceDescription
@@ -14,7 +18,53 @@ from hlokit.runtime.description import DeviceDescription
 # The architectures that LLVM knows, each with the PTX version to use. LLVM exits if given one that is too old.
 _PTX_VERSIONS = {80: 83, 86: 83, 87: 83, 89: 83, 90: 83, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
 
-_ASSEMBLY = {hlogpu.DivideOp: "div.full.f32 $0, $1, $2;", hlogpu.TanhOp: "tanh.approx.f32 $0, $1;"}
+
+def _assembly(text: str, constraints: str, operands: Iterable[ir.Value], results: Sequence[ir.Type]) -> list[ir.Value]:
+    """An instruction that gives nothing is there for its side effects."""
+    attributes = {"asm_string": ir.StringAttr.get(text), "constraints": ir.StringAttr.get(constraints)}
+    attributes |= {} if results else {"has_side_effects": ir.UnitAttr.get()}
+    return list(create_op("llvm.inline_asm", operands, results, attributes).results)
+
+
+def _pointer(op: hlogpu.AtomicOp) -> ir.Value:
+    type_ = op.memref.type
+    base = emit("memref.extract_aligned_pointer_as_index", type_of("index"), op.memref)
+    base, index = (Reg(emit("arith.index_cast", type_of("i64"), each), I64) for each in (base, op.index))
+    address = (base + index * (type_.element_type.width // 8)).value
+    if type_.memory_space is not None:
+        return emit("llvm.inttoptr", type_of("!llvm.ptr<3>"), address)
+    return emit("llvm.addrspacecast", type_of("!llvm.ptr<1>"), emit("llvm.inttoptr", type_of("!llvm.ptr"), address))
+
+
+def _compare_and_swap(op: hlogpu.CompareAndSwapOp) -> list[ir.Value]:
+    """LLVM makes one that is narrower than a word from a loop on the word around it."""
+    element = Reg.of(op.expected).element
+    expected, desired = (Reg.of(each).bitcast(SIGNED[element.bits]).value for each in (op.expected, op.desired))
+    relaxed = llvm.AtomicOrdering.monotonic
+    scope = "device" if op.memref.type.memory_space is None else "block"
+    pair = llvm.AtomicCmpXchgOp(_pointer(op), expected, desired, relaxed, relaxed, syncscope=scope).result
+    return [Reg.of(llvm.extractvalue(expected.type, pair, [0])).bitcast(element).value]
+
+
+def _vector_atomic_add(op: hlogpu.VectorAtomicAddOp) -> list[ir.Value]:
+    value = Reg.of(op.value)
+    listed = ", ".join(f"${place + 1}" for place in range(value.lanes))
+    operands = [_pointer(op), *(value[place].value for place in range(value.lanes))]
+    return _assembly(f"red.global.add.v{value.lanes}.f32 [$0], {{{listed}}};", "l" + ",f" * value.lanes, operands, [])
+
+
+def _ballot(op: hlogpu.BallotOp) -> list[ir.Value]:
+    intrinsic = ir.StringAttr.get("llvm.nvvm.vote.ballot.sync")
+    return [llvm.call_intrinsic(op.result.type, intrinsic, [constant(-1, I32).value, op.predicate], [], [])]
+
+
+_LOWERINGS: dict[type, Callable[[Any], list[ir.Value]]] = {
+    hlogpu.DivideOp: lambda op: _assembly("div.full.f32 $0, $1, $2;", "=f,f,f", op.operands, [op.result.type]),
+    hlogpu.TanhOp: lambda op: _assembly("tanh.approx.f32 $0, $1;", "=f,f", op.operands, [op.result.type]),
+    hlogpu.BallotOp: _ballot,
+    hlogpu.CompareAndSwapOp: _compare_and_swap,
+    hlogpu.VectorAtomicAddOp: _vector_atomic_add,
+}
 
 
 @dataclass(frozen=True)
@@ -27,14 +77,9 @@ class GpuToNvvm(Pass, name="gpu-to-nvvm"):
     def run(self, module: ir.Module) -> None:
         for kernels in top_level(module, "gpu.module"):
             for op in walk(kernels):
-                if assembly := _ASSEMBLY.get(type(op)):
-                    constraints = ",".join(["=f", *["f"] * len(op.operands)])
-                    attributes = {
-                        "asm_string": ir.StringAttr.get(assembly),
-                        "constraints": ir.StringAttr.get(constraints),
-                    }
+                if type(op) in _LOWERINGS:
                     with ir.InsertionPoint(op), op.location:
-                        replace_op(op, create_op("llvm.inline_asm", op.operands, [op.result.type], attributes).results)
+                        replace_op(op, _LOWERINGS[type(op)](op))
         to_nvvm = "convert-scf-to-cf,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}"
         run_upstream(module, f"gpu.module({to_nvvm},convert-math-to-llvm,reconcile-unrealized-casts)")
 

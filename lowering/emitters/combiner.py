@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from hlokit.dialects import mhlo
 from hlokit.dialects.shapes import shape_of
-from hlokit.lowering.combiners import is_commutative, position_operand, simple_ops
-from hlokit.lowering.emitters.elemental import Elemental, accumulator_type
+from hlokit.lowering.combiners import accumulator_type, is_commutative, position_operand, simple_ops
+from hlokit.lowering.emitters.elemental import Elemental
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.kernel import WARP_SIZE, Kernel
 from hlokit.lowering.emitters.memory import shared_buffer
@@ -18,7 +18,7 @@ Combine = Callable[[Kernel, Values, Values], Values]
 
 @dataclass(frozen=True)
 class _Part:
-    op: mhlo.ReduceOp
+    op: mhlo.CombiningOp
     places: slice
     simple: list[str] | None
     counter: int | None
@@ -27,15 +27,15 @@ class _Part:
 class Combiner:
     """Works on accumulators: one Reg for each array of each reduce, with 16-bit floats held in f32."""
 
-    def __init__(self, fusion: FusionView, ops: Sequence[mhlo.ReduceOp]) -> None:
+    def __init__(self, fusion: FusionView, ops: Sequence[mhlo.CombiningOp]) -> None:
         self._fusion, self._parts = fusion, []
-        self.elements = [accumulator_type(shape_of(array).element) for op in ops for array in op.arrays]
+        self.elements = [accumulator_type(shape_of(result).element) for op in ops for result in op.results]
         self.is_commutative = True
         self.needs_order = False  # If so, only neighbouring runs of elements may be combined.
         start = 0
         for op in ops:
             commutes = is_commutative(op)
-            counter = None if commutes else position_operand(op)
+            counter = position_operand(op) if isinstance(op, mhlo.ReduceOp) and not commutes else None
             self._parts.append(_Part(op, slice(start, start := start + op.output_count()), simple_ops(op), counter))
             self.is_commutative &= commutes
             self.needs_order |= not commutes and counter is None
@@ -61,7 +61,7 @@ class Combiner:
     def _initial(self, kernel: Kernel, part: _Part) -> Values:
         return [Elemental(kernel, self._fusion).at(init, ()) for init in part.op.init_values]
 
-    def finish(self, kernel: Kernel, total: Values) -> Iterator[tuple[mhlo.ReduceOp, Values]]:
+    def finish(self, kernel: Kernel, total: Values) -> Iterator[tuple[mhlo.CombiningOp, Values]]:
         """Each reduce's results. An initial value that `start` left out comes in here, exactly once."""
         for part in self._parts:
             values = total[part.places]

@@ -1,14 +1,18 @@
 """Chooses the emitter for a fusion, by how it reads memory."""
 
+from hlokit.dialects import mhlo
+from hlokit.dialects.traversal import producer
 from hlokit.lowering.emitters.column import emit_columns
 from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.instruction import Instruction
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, SECTOR_BYTES, WARP_SIZE, Kernel
 from hlokit.lowering.emitters.loop import emit_loop
+from hlokit.lowering.emitters.memory import Window
 from hlokit.lowering.emitters.reduction import MAX_UNROLL, Geometry, Partials, Reduction, find_reduces
 from hlokit.lowering.emitters.row import emit_rows
 from hlokit.lowering.emitters.short import emit_short, is_short
+from hlokit.lowering.emitters.staged_gather import emit_staged_gather, find_staged_gather
 from hlokit.lowering.emitters.transpose import emit_transpose, find_transpose
 from hlokit.lowering.index import Index
 
@@ -16,16 +20,40 @@ MIN_ROW_PIECE_BYTES = 256  # A row in shorter pieces than this wastes too much o
 
 
 def emit_fusion(instruction: Instruction, fusion: FusionView) -> None:
+    if _emit_without_kernel(instruction, fusion):
+        return
     if ops := find_reduces(fusion):
         geometry = Geometry(fusion, ops)
         reduction = geometry.reduction(geometry.kept, geometry.reduced, geometry.finish)
         if not _suits_nested_loop(instruction, geometry, reduction):
             _emit_reduces(instruction, geometry, reduction)
             return
-    if transpose := find_transpose(instruction, fusion):
+    if gather := find_staged_gather(instruction, fusion):
+        emit_staged_gather(instruction, fusion, gather)
+    elif transpose := find_transpose(instruction, fusion):
         emit_transpose(instruction, fusion, transpose)
     else:
         emit_loop(instruction, fusion)
+
+
+def _emit_without_kernel(instruction: Instruction, fusion: FusionView) -> bool:
+    """Emit a memset or a copy, if that is all there is to do."""
+    [(value, target), *others] = fusion.outputs
+    if others or isinstance(target, Window):
+        return False
+    if (filler := mhlo.splat_value(value)) is not None:
+        pattern = filler.astype(target.shape.element.dtype).tobytes()
+        if is_repeating := pattern[4:] in (b"", pattern[:4]):
+            instruction.fill(target, filler)
+        return is_repeating
+    while isinstance(op := producer(value), mhlo.ReshapeOp | mhlo.TransposeOp | mhlo.copy.op):
+        value = op.operands[0]
+    source = fusion.sources.get(value)
+    if source is None or source.shape.element is not target.shape.element or fusion.reads_elsewhere(source):
+        return False
+    if source.memref != target.memref:
+        instruction.copy(source, target)
+    return True
 
 
 def _suits_nested_loop(instruction: Instruction, geometry: Geometry, reduction: Reduction) -> bool:
@@ -51,13 +79,13 @@ def _emit_reduces(instruction: Instruction, geometry: Geometry, reduction: Reduc
             partials.store(kernel, output // piece, output % piece, total)
 
         others = geometry.reduced[len(geometry.minor_reduced) :]
-        _emit_reduction(instruction, geometry.reduction(geometry.minor_reduced + geometry.kept, others, store))
-        _emit_reduction(instruction, partials.rest)
+        emit_reduction(instruction, geometry.reduction(geometry.minor_reduced + geometry.kept, others, store))
+        emit_reduction(instruction, partials.rest)
     else:
-        _emit_reduction(instruction, reduction)
+        emit_reduction(instruction, reduction)
 
 
-def _emit_reduction(instruction: Instruction, reduction: Reduction | None) -> None:
+def emit_reduction(instruction: Instruction, reduction: Reduction | None) -> None:
     while reduction is not None:
         if is_short(instruction, reduction):
             emit_short(instruction, reduction)

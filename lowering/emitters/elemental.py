@@ -2,26 +2,34 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
 from hlokit.dialects import mhlo
 from hlokit.dialects.diagnostics import op_error
 from hlokit.dialects.literals import dense_values
-from hlokit.dialects.shapes import F32, ElementType, shape_of
+from hlokit.dialects.shapes import I32, I64, Dims, ElementType, shape_of
 from hlokit.dialects.traversal import terminator
+from hlokit.lowering.combiners import accumulator_type
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.kernel import Kernel, Locals
+from hlokit.lowering.emitters.memory import Buffer, Window
 from hlokit.lowering.emitters.registers import Reg, constant, select
 from hlokit.lowering.emitters.scalar_ops import lower_elementwise
-from hlokit.lowering.index import Condition
+from hlokit.lowering.index import Condition, Index, as_index
 from hlokit.lowering.positions import (
     Position,
     Read,
     clamped,
+    index_positions,
+    last_starts,
+    linearize,
+    offset_by,
     operand_reads,
     pad_source,
     pieces,
+    position_in_window,
     reduce_input_position,
     reduced_dims,
     replaced,
@@ -30,11 +38,6 @@ from hlokit.lowering.positions import (
 # A warp covers 32 vectors. If a run is this many long, most warps lie inside it and can skip the code for its ends.
 LONG_RUN_VECTORS = 64
 NESTED_UNROLL = 8
-
-
-def accumulator_type(element: ElementType) -> ElementType:
-    """A sum of ones in bf16 would stall at 256."""
-    return F32 if element.is_float and element.bits < 32 else element
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,11 @@ class Elemental:
             if self._known(read) is not None:
                 pending.pop()
                 continue
+            if storage := self.fusion.sources.get(read[0]):
+                self.provide(*read, storage.buffer(self.kernel).load(storage.address(read[1])))
+                continue
             op = read[0].owner
-            needs = operand_reads(op, read[1]) if _reads_unconditionally(op) else []
+            needs = operand_reads(op, read[1]) if _reads_plainly(op) else []
             operands = [self._known(each) for each in needs]
             missing = [each for each, found in zip(needs, operands, strict=True) if found is None]
             if missing:
@@ -76,7 +82,14 @@ class Elemental:
         roots = self.fusion.roots(position)
         results = [self.at(*root) for root in roots]
         for (_, storage), (_, place), result in zip(self.fusion.outputs, roots, results, strict=True):
+            if isinstance(storage, Window):
+                place = offset_by(place, self._starts(storage.starts, storage.whole.shape.dims, storage.shape.dims))
+                storage = storage.whole
             storage.buffer(self.kernel).store(storage.address(place), result)
+
+    def stage(self, op: mhlo.GatherOp, slab: Buffer, fixed: int) -> None:
+        """Say that a gather is to read its operand, but for the first `fixed` dimensions, from shared memory."""
+        self.kernel.remember(("staged", op.result), (slab, fixed))
 
     def combine(self, op: mhlo.CombiningOp, lhs: Sequence[Reg], rhs: Sequence[Reg]) -> list[Reg]:
         """Apply an op's combiner. Its results have their accumulator types."""
@@ -104,8 +117,6 @@ class Elemental:
             self.provide(value, position, result)
 
     def _compute(self, op: ir.OpView, position: Position, operands: list[Reg]) -> Reg:
-        if storage := self.fusion.sources.get(op.result):
-            return storage.buffer(self.kernel).load(storage.address(position))
         match op:
             case mhlo.ElementwiseOp():
                 return lower_elementwise(op, operands)
@@ -119,7 +130,39 @@ class Elemental:
                 return self._pad(op, position)
             case mhlo.MovementOp():
                 return operands[0]
-        raise op_error(op, "is not supported inside a fusion")
+            case mhlo.DynamicSliceOp():
+                starts = self._starts(op.starts, shape_of(op.operand).dims, op.slice_sizes)
+                return self.at(op.operand, offset_by(position, starts))
+            case mhlo.GatherOp():
+                return self._gather(op, position)
+        place = (
+            "inside a fusion, but as its root" if isinstance(op, mhlo.UpdatingOp) else "inside a fusion or a combiner"
+        )
+        raise op_error(op, f"is not supported {place}")
+
+    def _starts(self, starts: Sequence[ir.Value], dims: Dims, sizes: Dims) -> Position:
+        return tuple(
+            self._start(start, (), whole - size) for start, whole, size in zip(starts, dims, sizes, strict=True)
+        )
+
+    def _start(self, indices: ir.Value, position: Position, last: int) -> Index:
+        """An index from the program, clamped to [0, last]."""
+        known = mhlo.splat_value(indices)
+        if known is not None or last == 0:
+            return as_index(int(known or 0)).clamp(0, last)
+        start = self.at(indices, position)
+        start = start.maximum(0).minimum(min(last, start.element.highest))
+        return self.kernel.index(start.to(I32 if last <= I32.highest else I64), 0, last)
+
+    def _gather(self, op: mhlo.GatherOp, position: Position) -> Reg:
+        source, last = list(position_in_window(op, position)), last_starts(op)
+        for dimension, place in index_positions(op, position).items():
+            key = "start", self.arguments, op.indices, place, last[dimension]
+            source[dimension] += self.kernel.once(key, partial(self._start, op.indices, place, last[dimension]))
+        if staged := self.kernel.recall(("staged", op.result)):
+            slab, fixed = staged
+            return slab.load(linearize(source[fixed:], op.operand_dims[fixed:]))
+        return self.at(op.operand, tuple(source))
 
     def _nested_reduce(self, op: mhlo.ReduceOp, position: Position) -> list[Reg]:
         """One loop for each reduced dimension, all in this thread."""
@@ -224,5 +267,7 @@ class Elemental:
         return result.get()
 
 
-def _reads_unconditionally(op: ir.OpView) -> bool:
-    return not isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp | mhlo.ReduceOp)
+def _reads_plainly(op: ir.OpView) -> bool:
+    """Whether the op reads each operand once, at a position that follows from its own."""
+    is_conditional = isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp)
+    return isinstance(op, mhlo.ElementwiseOp | mhlo.MovementOp) and not is_conditional

@@ -8,7 +8,7 @@ from mlir import ir
 from hlokit.dialects.shapes import Dims, Shape
 from hlokit.dialects.traversal import producer
 from hlokit.lowering.emitters.memory import Storage
-from hlokit.lowering.index import Index, as_index
+from hlokit.lowering.index import Index, as_index, variable
 from hlokit.lowering.positions import Position, Read, delinearize, operand_reads, reshaped
 
 # Unrolling stops at about this many of a fusion's ops. Past it, compile time grows and latency is hidden anyway.
@@ -27,7 +27,7 @@ class FusionView:
 
     outputs: list[tuple[ir.Value, Storage]]
     sources: Mapping[ir.Value, Storage]
-    op_count: int
+    ops: list[ir.OpView]
 
     @property
     def shape(self) -> Shape:
@@ -46,16 +46,24 @@ class FusionView:
         return [(value, reshaped(position, self.shape.dims, to.shape.dims)) for value, to in self.outputs]
 
     def unroll_limit(self, most: int) -> int:
-        return max(1, min(most, UNROLL_OPS // self.op_count))
+        return max(1, min(most, UNROLL_OPS // len(self.ops)))
 
     def accesses(self, reads: Iterable[Read]) -> list[Access]:
         """All the loads behind some reads, those from the largest arrays first."""
         found = [
             Access(self.sources[value], self.sources[value].address(position))
-            for value, position in trace(reads)
+            for value, position in trace(reads, lambda op: not any(result in self.sources for result in op.results))
             if value in self.sources
         ]
         return sorted(found, key=lambda access: -access.storage.shape.nbytes)
+
+    def reads_elsewhere(self, storage: Storage) -> bool:
+        """Whether a buffer is read anywhere but at the address that the same thread is about to write."""
+        address = variable(0, self.shape.size - 1)
+        roots = self.roots(self.position(address))
+        written = {to.address(place) for (_, to), (_, place) in zip(self.outputs, roots, strict=True) if to == storage}
+        read = {access.address for access in self.accesses(roots) if access.storage == storage}
+        return not read | written <= {address}
 
 
 def trace(reads: Iterable[Read], through: Callable[[ir.OpView], bool] = lambda op: True) -> Iterator[Read]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from mlir import ir
 from mlir.dialects import gpu
 
@@ -12,7 +13,7 @@ from hlokit.dialects.traversal import update_function_type
 from hlokit.errors import CompileError
 from hlokit.lowering.emitters.kernel import Kernel
 from hlokit.lowering.emitters.memory import Storage
-from hlokit.lowering.emitters.registers import emit, type_of
+from hlokit.lowering.emitters.registers import constant, emit, type_of
 from hlokit.runtime.description import DeviceDescription
 
 KERNEL_MODULE = "kernels"
@@ -38,6 +39,19 @@ class Instruction:
     def scratch(self, count: int, element: ElementType) -> Storage:
         shape = Shape((count,), element)
         return Storage(lmhlo.alloc(flat_type(shape)), shape, (0,))
+
+    def scratch_like(self, storage: Storage, element: ElementType | None = None) -> Storage:
+        shape = Shape(storage.shape.dims, element or storage.shape.element)
+        return Storage(lmhlo.alloc(flat_type(shape)), shape, storage.layout)
+
+    def copy(self, source: Storage, target: Storage) -> None:
+        ir.Operation.create("gpu.memcpy", operands=[target.memref, source.memref])
+
+    def fill(self, target: Storage, value: float | np.ndarray) -> None:
+        """The driver repeats patterns of up to four bytes, so a wider value must have equal halves."""
+        ir.Operation.create(
+            "gpu.memset", operands=[target.memref, constant(value, target.shape.element.in_memory).value]
+        )
 
     @contextmanager
     def kernel(self, emitter: str, blocks: int, threads: int) -> Iterator[Kernel]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
+from hlokit.dialects import hlogpu
 from hlokit.dialects.shapes import BOOL, I32, I64, UNSIGNED, ElementType
 from hlokit.lowering.arithmetic import round_up
 from hlokit.lowering.emitters.registers import Reg, constant, emit, type_of
@@ -14,6 +15,7 @@ from hlokit.lowering.index import (
     Atom,
     Clamp,
     Condition,
+    Element,
     Index,
     IndexLike,
     Lane,
@@ -21,6 +23,7 @@ from hlokit.lowering.index import (
     Remainder,
     Variable,
     as_index,
+    of,
     variable,
 )
 
@@ -79,6 +82,11 @@ class Kernel:
         value = emit(name, type_of("index"), dimension=ir.Attribute.parse("#gpu<dim x>"))
         return variable(0, count - 1, Reg(emit("arith.index_cast", type_of("i32"), value), I32))
 
+    @staticmethod
+    def index(value: Reg, lo: int, hi: int) -> Index:
+        """A run-time integer as an Index. It must lie in [lo, hi] wherever the Index is used."""
+        return of(Variable(lo, hi, value, value.lanes))
+
     def recall(self, key: Hashable) -> Any:
         """What was remembered here or in an enclosing region, or None."""
         for scope in reversed(self._scopes):
@@ -114,6 +122,8 @@ class Kernel:
         match atom:
             case Variable(value=Reg() as value):
                 return value
+            case Element():
+                return self.value(of(atom.variable))[atom.place]
             case Lane():
                 type_ = type_of("i32", atom.lanes)
                 steps = ir.Attribute.parse(f"dense<{list(range(atom.lanes))}> : {type_}")
@@ -145,12 +155,14 @@ class Kernel:
         return reduce(Reg.__and__, (self.value(each) >= 0 for each in condition.nonnegative))
 
     @contextmanager
-    def _inside(self, block: ir.Block) -> Iterator[None]:
+    def _inside(self, block: ir.Block, again: Local | None = None) -> Iterator[None]:
         self._scopes.append({})
         self.epoch += 1
         with ir.InsertionPoint(block):
             yield
-            ir.Operation.create("scf.yield")
+            ir.Operation.create(
+                "scf.condition" if again else "scf.yield", operands=[again.get().value] if again else []
+            )
         self._scopes.pop()
         self.epoch += 1
 
@@ -197,6 +209,15 @@ class Kernel:
             with self._inside(body):
                 yield variable(0, count.hi - 1, Reg(body.arguments[0], end.element))
 
+    @contextmanager
+    def repeat(self) -> Iterator[Local]:
+        """Run the body, and again for as long as it sets the variable to true."""
+        again, op = self.local(BOOL), ir.Operation.create("scf.while", regions=2)
+        with self._inside(op.regions[0].blocks.append(), again):
+            yield again
+        with self._inside(op.regions[1].blocks.append()):
+            pass
+
     def block_loop(self, count: IndexLike, unroll: int = 1) -> Iterator[Index]:
         """0 up to `count`, shared out among the threads of the block."""
         for step in self.loop((count - self.thread).ceil_div(self.threads), unroll):
@@ -223,6 +244,10 @@ class Kernel:
     def barrier(self) -> None:
         ir.Operation.create("gpu.barrier")
         self.epoch += 1
+
+    def ballot(self, predicate: Reg) -> Reg:
+        """A bit for each thread of the warp. All of the warp must take part."""
+        return Reg(hlogpu.BallotOp.create([predicate.value], [type_of("i32")]).result, UNSIGNED[32])
 
     def shuffle(self, value: Reg, mode: str, offset: Reg | int) -> Reg:
         """Another thread's single element, as `gpu.shuffle` picks it. All of the warp must take part."""

@@ -1,41 +1,81 @@
 """The loop emitter: each thread computes vectors of the outputs, in the order in which they lie in memory."""
 
+from math import gcd
+
+from hlokit.dialects import mhlo
+from hlokit.dialects.shapes import Shape, shape_of
 from hlokit.lowering.arithmetic import ceil_div, floor_power_of_two, round_up
 from hlokit.lowering.emitters.elemental import LONG_RUN_VECTORS, Elemental
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.instruction import Instruction
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, WARP_SIZE
+from hlokit.lowering.emitters.memory import Window, alignment
 from hlokit.lowering.emitters.tiling import MappingScheme
 from hlokit.lowering.index import Index, lane, variable
-from hlokit.lowering.positions import replaced
+from hlokit.lowering.positions import delinearize, replaced
 
 # With this many bytes of loads from each resident thread, an H100 has twice what its memory latency calls for.
 BYTES_IN_FLIGHT = 32
 MAX_STEPS = 4
+STRIP_BYTES = 256  # On an H100, strips of 256 bytes take an embedding bag from 174 us to 143.
+
+
+def _streamed(fusion: FusionView) -> list[Shape]:
+    return [each.shape for each in set(fusion.sources.values()) if 2 * each.shape.size >= fusion.shape.size]
+
+
+def vector_size(fusion: FusionView) -> int:
+    """As many elements as make 16 bytes of the widest array that is streamed."""
+    widest = max(shape.element.itemsize for shape in (*_streamed(fusion), *(to.shape for _, to in fusion.outputs)))
+    vector = min(ACCESS_BYTES // widest, floor_power_of_two(fusion.shape.size))
+    if isinstance(window := fusion.outputs[0][1], Window):  # Single elements, side by side, beat misaligned vectors.
+        start = window.address(fusion.position(variable(0, fusion.shape.size // vector) * vector))
+        vector = alignment(start, gcd(vector, fusion.shape.size))
+    return vector
 
 
 def emit_loop(instruction: Instruction, fusion: FusionView) -> None:
-    size = fusion.shape.size
-    streamed = [each.shape for each in set(fusion.sources.values()) if 2 * each.shape.size >= size]
-    widest = max(shape.element.itemsize for shape in (*streamed, *(to.shape for _, to in fusion.outputs)))
-    vector = min(ACCESS_BYTES // widest, floor_power_of_two(size))
+    size, vector = fusion.shape.size, vector_size(fusion)
     vectors = ceil_div(size, vector)
     threads = min(instruction.block_threads, round_up(vectors, WARP_SIZE))
 
-    loaded = sum(shape.nbytes for shape in streamed) // vectors
-    wanted_steps = ceil_div(BYTES_IN_FLIGHT, max(loaded, 1))
+    gathers = [op for op in fusion.ops if isinstance(op, mhlo.GatherOp)]
+    loaded = sum(shape.nbytes for shape in _streamed(fusion)) // vectors
+    wanted_steps = MAX_STEPS if gathers else ceil_div(BYTES_IN_FLIGHT, max(loaded, 1))  # A gather waits twice.
+    if any(isinstance(op, mhlo.ReduceOp) and op.length >= MAX_STEPS for op in fusion.ops):
+        wanted_steps = 1
     steps = max(1, min(wanted_steps, fusion.unroll_limit(MAX_STEPS), vectors // instruction.target.resident_threads))
     scheme = MappingScheme(1, threads * steps * vector, 1, threads, vector)
     by_rows = _gains_from_whole_rows(fusion, vector)
+    strip = _strip_width(instruction, fusion, gathers)
 
     with instruction.kernel("loop", ceil_div(size, scheme.tile_x), threads) as kernel:
         origin = kernel.block * scheme.tile_x
         for x in scheme.row(kernel, stop=size - origin):
-            elemental = Elemental(kernel, fusion)
+            elemental, address = Elemental(kernel, fusion), origin + x
+            if strip:
+                width = fusion.shape.dims[_minor_dimension(fusion)]
+                left, row, column = delinearize(address, (width // strip, size // width, strip))
+                address = row * width + left * strip + column
             if by_rows and x.lanes > 1:
-                _store_vector_in_row(elemental, origin + x)
+                _store_vector_in_row(elemental, address)
             else:
-                elemental.store_outputs(fusion.position(origin + x))
+                elemental.store_outputs(fusion.position(address))
+
+
+def _strip_width(instruction: Instruction, fusion: FusionView, gathers: list[mhlo.GatherOp]) -> int | None:
+    """For a table that is too large for L2 and read twice over: how many columns to finish before the next."""
+    for op in gathers if fusion.shape.size > 1 else ():
+        table, l2_bytes = shape_of(op.operand), instruction.target.l2_bytes
+        width, strip = fusion.shape.dims[_minor_dimension(fusion)], STRIP_BYTES // table.element.itemsize
+        has_whole_rows = table.dims[-1:] == op.slice_sizes[-1:] == (width,) and width % strip == 0
+        if (
+            has_whole_rows
+            and op.shape.size >= 2 * table.size
+            and l2_bytes < table.nbytes <= 1.5 * l2_bytes * width / strip
+        ):
+            return strip
+    return None
 
 
 def _minor_dimension(fusion: FusionView) -> int:

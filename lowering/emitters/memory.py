@@ -1,6 +1,7 @@
 """Loads and stores at an Index, as wide as its lanes and its alignment allow."""
 
 from dataclasses import dataclass
+from math import gcd
 
 from mlir import ir
 
@@ -8,8 +9,8 @@ from hlokit.dialects.shapes import U32, UNSIGNED, Dims, ElementType, Shape
 from hlokit.lowering.arithmetic import ceil_power_of_two
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, Kernel
 from hlokit.lowering.emitters.registers import Reg, emit, from_lanes, select, type_of
-from hlokit.lowering.index import Index, IndexLike, as_index
-from hlokit.lowering.positions import Position, linearize
+from hlokit.lowering.index import Index, IndexLike, as_index, lane
+from hlokit.lowering.positions import Position, linearize, offset_by, unknown_starts
 
 # Lanes up to this far apart are cut from whole vectors, which the neighbouring loads of an interleaved array share.
 MAX_SHARED_STRIDE = 8
@@ -28,6 +29,17 @@ class Storage:
 
     def buffer(self, kernel: Kernel) -> "Buffer":
         return Buffer(kernel, kernel.argument(self.memref), self.shape.element, self.shape.size)
+
+
+@dataclass(frozen=True)
+class Window(Storage):
+    """A part of a larger array, which starts where some scalars of the fusion say."""
+
+    whole: Storage
+    starts: tuple[ir.Value, ...]
+
+    def address(self, position: Position) -> Index:
+        return self.whole.address(offset_by(position, unknown_starts(self.whole.shape.dims, self.shape.dims)))
 
 
 def shared_buffer(kernel: Kernel, count: int, element: ElementType) -> "Buffer":
@@ -124,6 +136,12 @@ class Buffer:
             name = "memref.store" if width == 1 else "vector.store"
             ir.Operation.create(name, operands=operands, attributes=self._alignment(width))
         self.kernel.epoch += 1
+
+    def fill(self, value: Reg) -> None:
+        """Set every element, with all the threads of the block."""
+        lanes = gcd(self.size, self._widest)
+        for place in self.kernel.block_loop(self.size // lanes):
+            self.store(place * lanes + lane(lanes), value)
 
     def _alignment(self, lanes: int) -> dict[str, ir.Attribute]:
         return {"alignment": ir.IntegerAttr.get(type_of("i64"), lanes * self.element.itemsize)}

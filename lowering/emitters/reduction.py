@@ -19,7 +19,7 @@ from hlokit.lowering.emitters.instruction import Instruction
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, Kernel
 from hlokit.lowering.emitters.registers import Reg
 from hlokit.lowering.index import Index, lane, variable
-from hlokit.lowering.positions import Position, any_position, delinearize, reshaped
+from hlokit.lowering.positions import Position, any_position, delinearize, delinearize_groups, reshaped
 
 MAX_UNROLL = 8
 MAX_ACCUMULATOR_BYTES = 128  # For each thread: half of the registers that it has at full occupancy, and then some.
@@ -152,16 +152,9 @@ class Geometry:
         is_row_major = list(self.fusion.layout) == sorted(self.fusion.layout, reverse=True)
         return is_row_major and self.kept[:1] == tuple(sorted(self.kept)[-1:])
 
-    def _position(self, *parts: tuple[Dims, Index]) -> Position:
-        found: dict[int, Index] = {}
-        for dimensions, flat in parts:
-            major_first = dimensions[::-1]
-            found |= dict(zip(major_first, delinearize(flat, tuple(self.dims[d] for d in major_first)), strict=True))
-        return tuple(found.get(dimension, flat * 0) for dimension in range(len(self.dims)))
-
     def finish(self, kernel: Kernel, output: Index, total: Values) -> None:
         """Hand the totals to the rest of the fusion."""
-        elemental, place = Elemental(kernel, self.fusion), self._position((self.kept, output))
+        elemental, place = Elemental(kernel, self.fusion), delinearize_groups(self.dims, (self.kept, output))
         kept = tuple(place[dimension] for dimension in self.ops[0].kept_dimensions)
         position = reshaped(kept, self.ops[0].shape.dims, self.fusion.shape.dims)
         by_result: dict[ir.Value, Reg] = {}
@@ -175,7 +168,7 @@ class Geometry:
 
     def reduction(self, kept: Dims, reduced: Dims, finish: Callable[[Kernel, Index, Values], None]) -> Reduction:
         def position(output: Index, step: Index) -> Position:
-            return self._position((kept, output), (reduced, step))
+            return delinearize_groups(self.dims, (kept, output), (reduced, step))
 
         def source(array: ir.Value) -> Source:
             def value(kernel: Kernel, output: Index, step: Index) -> Reg:

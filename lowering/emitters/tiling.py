@@ -106,6 +106,11 @@ class MappingScheme:
                     with kernel.when(inside(x + place)):
                         yield x + place
 
+    def span(self, kernel: Kernel, length: IndexLike) -> Iterator[Index]:
+        """This thread's part of [0, length), one tile of a single row after another."""
+        for tile in kernel.loop(as_index(length).ceil_div(self.tile_x)):
+            yield from (tile * self.tile_x + x for x in self.row(kernel, stop=length - tile * self.tile_x))
+
     def elements(
         self, kernel: Kernel, height: IndexLike | None = None, width: IndexLike | None = None, unroll: int = 1
     ) -> Iterator[tuple[Index, Index]]:

@@ -1,33 +1,29 @@
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 from mlir import ir
 
 from hlokit.dialects import lmhlo, mhlo
 from hlokit.dialects.declaration import create_op
 from hlokit.dialects.diagnostics import located_at, op_error
 from hlokit.dialects.literals import dense_attribute, dense_values
-from hlokit.dialects.shapes import SIGNED, Shape, layout_of, row_major, shape_of
+from hlokit.dialects.shapes import BOOL, SIGNED, Shape, layout_of, row_major, shape_of
 from hlokit.dialects.traversal import (
+    blocks_of,
     body_ops,
     functions,
-    producer,
     rebuild,
     terminator,
     top_level,
     update_function_type,
     walk,
 )
-from hlokit.lowering.emitters.dispatch import emit_fusion
-from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.instruction import KERNEL_MODULE, Instruction, flat_type
 from hlokit.lowering.emitters.memory import Storage
-from hlokit.lowering.emitters.registers import constant
-from hlokit.lowering.index import variable
+from hlokit.lowering.emitters.registers import Reg, emit, type_of
+from hlokit.lowering.emitters.steps import emit_steps
 from hlokit.lowering.lmhlo.signature import read_roles, write_roles
 from hlokit.lowering.pass_manager import Pass
 from hlokit.lowering.target import target_of
@@ -77,11 +73,9 @@ class _Legalizer:
         roles, end = read_roles(function), terminator(function.entry_block)
         for argument, role in zip(function.arguments, roles, strict=True):
             self.flatten(argument)
-            if role.result is None:
+            if role.result is None and not role.is_donated:
                 self.read_only.add(argument)
-        for op in body_ops(function.entry_block):
-            with ir.InsertionPoint(op), located_at(op.location):
-                self.legalize_op(op)
+        self.legalize_block(function.entry_block)
         rebuild(end, "func.return")
         end.erase()
         update_function_type(function)
@@ -96,6 +90,9 @@ class _Legalizer:
         if isinstance(op, lmhlo.FusionOp):
             with _one_instruction():
                 self.legalize_fusion(op)
+            op.erase()
+        elif isinstance(op, lmhlo.ControlFlowOp):
+            self.legalize_control_flow(op)
             op.erase()
         elif name == "memref.alloc":
             self.flatten(op.result)
@@ -140,62 +137,42 @@ class _Legalizer:
         for op in ops:
             if isinstance(op, mhlo.ConstantOp) and not op.value.is_splat:
                 sources[op.result] = self.constant_storage(op.value)
-        by_size = defaultdict(list)
         for store in fusion.stores:
             store.require(
                 store.memref not in self.read_only, "writes to a constant, or to a parameter that is no result"
             )
-            by_size[shape_of(store.tensor).size].append((store.tensor, self.storages[store.memref]))
-        by_size.pop(0, None)
+        emit_steps(
+            self.instruction, [(store.tensor, self.storages[store.memref]) for store in fusion.stores], sources, ops
+        )
 
-        copies = []
-        for outputs in by_size.values():
-            view = FusionView(outputs, sources, len(ops))
-            for place, (value, storage) in enumerate(outputs):
-                if storage in sources.values() and (len(by_size) > 1 or _reads_elsewhere(view, storage)):
-                    scratch = self.instruction.scratch(storage.shape.size, storage.shape.element)
-                    outputs[place] = value, Storage(scratch.memref, storage.shape, storage.layout)
-                    copies.append((scratch.memref, storage.memref))
-            self.emit(view)
-        for source, target in copies:
-            _memcpy(source, target)
+    def legalize_block(self, block: ir.Block) -> None:
+        for op in body_ops(block):
+            with ir.InsertionPoint(op), located_at(op.location):
+                self.legalize_op(op)
 
-    def emit(self, view: FusionView) -> None:
-        [(value, target), *others] = view.outputs
-        if not others and (filler := mhlo.splat_value(value)) is not None and _fits_memset(filler):
-            create_op("gpu.memset", [target.memref, constant(filler, target.shape.element.in_memory).value])
-        elif not others and (source := _copied_storage(view, value)):
-            if source.memref != target.memref:
-                _memcpy(source.memref, target.memref)
+    def legalize_control_flow(self, op: lmhlo.ControlFlowOp) -> None:
+        """As scf, on the host. A load there from a device's buffer waits for the device."""
+
+        def load_selector() -> Reg:
+            first = emit("arith.constant", type_of("index"), value=ir.IntegerAttr.get(type_of("index"), 0))
+            return Reg.of(emit("memref.load", op.selector.type.element_type, op.selector, first))
+
+        blocks = blocks_of(op)
+        if isinstance(op, lmhlo.WhileOp):
+            new = create_op("scf.while", regions=2)
+        elif isinstance(op, lmhlo.IfOp):
+            new = create_op("scf.if", [load_selector().to(BOOL).value], regions=2)
         else:
-            emit_fusion(self.instruction, view)
-
-
-def _fits_memset(value: np.ndarray) -> bool:
-    """The driver repeats patterns of up to four bytes."""
-    pattern = value.tobytes()
-    return pattern[4:] in (b"", pattern[:4])
-
-
-def _memcpy(source: ir.Value, target: ir.Value) -> None:
-    create_op("gpu.memcpy", [target, source])
-
-
-def _copied_storage(view: FusionView, value: ir.Value) -> Storage | None:
-    """The buffer whose bytes are those of the output, if there is one."""
-    while isinstance(op := producer(value), mhlo.ReshapeOp | mhlo.TransposeOp | mhlo.copy.op):
-        value = op.operands[0]
-    source = view.sources.get(value)
-    return source if source and not _reads_elsewhere(view, source) else None
-
-
-def _reads_elsewhere(view: FusionView, storage: Storage) -> bool:
-    """Whether a buffer is read anywhere but at the address that the same thread is about to write."""
-    address = variable(0, view.shape.size - 1)
-    roots = view.roots(view.position(address))
-    written = {to.address(place) for (_, to), (_, place) in zip(view.outputs, roots, strict=True) if to == storage}
-    read = {access.address for access in view.accesses(roots) if access.storage == storage}
-    return not read | written <= {address}
+            index = emit("arith.index_cast", type_of("index"), load_selector().value)
+            cases = {"cases": ir.DenseI64ArrayAttr.get(list(range(len(blocks) - 1)))}
+            new, blocks = create_op("scf.index_switch", [index], [], cases, len(blocks)), [blocks[-1], *blocks[:-1]]
+        for number, (block, region) in enumerate(zip(blocks, new.regions, strict=True)):
+            self.legalize_block(block)
+            terminator(block).erase()
+            with ir.InsertionPoint(block):
+                is_condition = isinstance(op, lmhlo.WhileOp) and number == 0
+                create_op(*(("scf.condition", [load_selector().to(BOOL).value]) if is_condition else ("scf.yield",)))
+            block.append_to(region)
 
 
 @contextmanager

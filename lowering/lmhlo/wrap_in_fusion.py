@@ -7,7 +7,7 @@ from hlokit.dialects import lmhlo, mhlo
 from hlokit.dialects.declaration import create_op
 from hlokit.dialects.diagnostics import located_at, op_error
 from hlokit.dialects.shapes import shape_of
-from hlokit.dialects.traversal import attributes_of, body_ops, clone_ops, functions, terminator
+from hlokit.dialects.traversal import attributes_of, blocks_of, body_ops, clone_ops, functions, terminator
 from hlokit.lowering.mhlo.flatten_tuples import flatten_tuples
 from hlokit.lowering.pass_manager import Pass
 
@@ -16,16 +16,21 @@ from hlokit.lowering.pass_manager import Pass
 class WrapInFusion(Pass, name="lhlo-wrap-in-fusion"):
     """Make each lmhlo op a fusion of loads, its mhlo twin and stores, so that the emitters see one form only.
 
-    Guarantees: no other lmhlo op is left, and in every fusion there are no tuples and combiners work on tensors.
+    Guarantees: no other lmhlo op but control flow is left.
+    In every fusion there are no tuples, and combiners work on tensors.
     """
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module).values():
-            for op in [] if function.is_external else body_ops(function.entry_block):
-                if isinstance(op, lmhlo.BufferOp):
-                    op = _wrap(op)
-                if isinstance(op, lmhlo.FusionOp):
-                    flatten_tuples(op)
+            _wrap_all(function)
+
+
+def _wrap_all(parent: ir.OpView) -> None:
+    for op in (op for block in blocks_of(parent) for op in body_ops(block)):
+        if isinstance(op, lmhlo.ControlFlowOp):
+            _wrap_all(op)
+        elif isinstance(op, lmhlo.BufferOp | lmhlo.FusionOp):
+            flatten_tuples(_wrap(op) if isinstance(op, lmhlo.BufferOp) else op)
 
 
 def _wrap(op: lmhlo.BufferOp) -> lmhlo.FusionOp:
@@ -75,4 +80,4 @@ def _combiner_on_tensors(op: lmhlo.BufferOp, twin: mhlo.CombiningOp) -> None:
                     raise op_error(inner, "is not supported in a combiner on buffers")
         return [contents(output) for output in arguments[2 * count :]]
 
-    twin.add_combiner([shape_of(argument) for argument in arguments[:count]], build)
+    mhlo.add_combiner(twin, [shape_of(argument) for argument in arguments[:count]], build)

@@ -5,7 +5,7 @@ from mlir import ir
 
 from hlokit.dialects import mhlo
 from hlokit.dialects.shapes import Dims, shape_of
-from hlokit.dialects.traversal import all_blocks, clone_ops, used_values
+from hlokit.dialects.traversal import all_blocks, clone_ops, producer, used_values
 from hlokit.lowering.mhlo.fusion_cost import Recomputation, is_free, is_large_reduce
 from hlokit.lowering.pass_manager import Pass
 from hlokit.lowering.positions import Position, any_position, clamped, operand_reads, reshaped
@@ -23,11 +23,14 @@ class Fusion(Pass, name="hlo-fusion"):
 
     Requires: no calls and no tuples.
     Guarantees: a large reduce is computed once for each element, by a fusion that has its result's size.
+    A scatter or dynamic_update_slice is the only root of its fusion.
     """
 
     def run(self, module: ir.Module) -> None:
         for block in list(all_blocks(module.operation)):
-            if block.owner.operation.name == "func.func":
+            if block.owner.operation.name == "func.func" or isinstance(
+                block.owner.operation.opview, mhlo.ControlFlowOp
+            ):
                 ops = list(block.operations)
                 _build(_Planner(ops).plan(), ops)
 
@@ -58,6 +61,7 @@ class _Planner:
         self.demands: dict[ir.Value, _Demand] = defaultdict(lambda: defaultdict(dict))
         self.first_outside_use: dict[ir.Value, int] = {}
         self.recomputation = Recomputation(ops)
+        self.updated_at: dict[ir.Value, int] = {}  # Where an op could overwrite a value, if nothing read it afterwards.
 
     def plan(self) -> list[_Group]:
         groups = []
@@ -66,15 +70,17 @@ class _Planner:
                 self.first_outside_use.update(dict.fromkeys(used_values(op), place))
                 continue
             demand = self.demand_for(op)
+            must_precede = self.last_place_for(op)
+            is_late = any(group.place >= must_precede for group in demand)
             outside_uses = [self.first_outside_use[each] for each in op.results if each in self.first_outside_use]
-            if is_free(op) or (not outside_uses and self.may_recompute(op, demand)):
+            if is_free(op) or (not outside_uses and not is_late and self.may_recompute(op, demand)):
                 for group, positions in demand.items():
                     self.add(op, group, positions)
                 demand = {}
             if not demand and not outside_uses:
                 continue
             host = min(demand, key=lambda group: group.place, default=None)
-            if host is None or min([*outside_uses, len(self.ops)]) < host.place or not _can_host(host, op, demand):
+            if host is None or min([*outside_uses, must_precede]) <= host.place or not _can_host(host, op, demand):
                 host = _Group(place, op.shape.dims, any_position(op.shape.dims))
                 groups.append(host)
             host.results += [
@@ -85,6 +91,18 @@ class _Planner:
             self.add(op, host, {reshaped(host.position, host.dims, op.shape.dims): op.shape.size})
         return groups[::-1]
 
+    def last_place_for(self, op: mhlo.ArrayOp) -> int:
+        """A small part of an array is read before the array is updated, since storing it costs less than a copy."""
+        limit = len(self.ops)
+        for value in used_values(op):
+            while (
+                isinstance(view := producer(value), mhlo.ReshapeOp | mhlo.TransposeOp) and value not in self.updated_at
+            ):
+                value = view.operand
+            if value in self.updated_at and 2 * op.shape.size <= shape_of(value).size:
+                limit = min(limit, self.updated_at[value])
+        return limit
+
     def demand_for(self, op: mhlo.ArrayOp) -> _Demand:
         merged: _Demand = defaultdict(dict)
         for result in op.results:
@@ -93,7 +111,7 @@ class _Planner:
         return merged
 
     def may_recompute(self, op: mhlo.ArrayOp, demand: _Demand) -> bool:
-        if is_large_reduce(op) or any(group.is_full for group in demand):
+        if is_large_reduce(op) or isinstance(op, mhlo.UpdatingOp) or any(group.is_full for group in demand):
             return False
         evaluations = [count for positions in demand.values() for count in positions.values()]
         return self.recomputation.is_worthwhile(op, len(demand), evaluations)
@@ -102,9 +120,13 @@ class _Planner:
         group.ops.append(op)
         if is_large_reduce(op):
             group.reduce = op
+        if isinstance(op, mhlo.UpdatingOp):
+            self.updated_at.update(dict.fromkeys(op.targets, group.place))
         for position, count in positions.items():
             for operand, source in operand_reads(op, position) if op.shape.size else ():
                 repeats = op.length if isinstance(op, mhlo.ReduceOp) else 1.0
+                if isinstance(op, mhlo.UpdatingOp) and operand not in op.targets:
+                    repeats = shape_of(op.updates[0]).size / op.shape.size
                 if isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp) and source:
                     # Under a condition it is emitted anew, so it must not count as one with a plain read.
                     source = clamped(source, shape_of(operand).dims)
@@ -119,6 +141,8 @@ def _can_host(group: _Group, op: mhlo.ArrayOp, demand: _Demand) -> bool:
     """Whether a group computes each element of the op exactly once, on its way to its own results."""
     shape = op.shape
     if group.is_full or not shape.size or shape.with_dims(group.dims).size != shape.size:
+        return False
+    if isinstance(op, mhlo.UpdatingOp) or isinstance(group.ops[0], mhlo.UpdatingOp):
         return False
     if is_large_reduce(op) and group.reduce is not None and not op.is_sibling_of(group.reduce):
         return False

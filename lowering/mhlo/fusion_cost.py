@@ -48,6 +48,7 @@ class Recomputation:
         users = {use.owner for use in result.uses}
         is_stored = not is_free(op) and (
             is_large_reduce(op)
+            or isinstance(op, mhlo.UpdatingOp)
             or not all(isinstance(user, mhlo.ArrayOp) for user in users)
             or (len(users) > 1 and chain.ops > MAX_COPIED_OPS)
         )
@@ -60,7 +61,11 @@ class Recomputation:
             return _loaded(op.operand)  # Whether its smaller operand is stored is decided on its own.
         parts = [self.seen_by_users.get(value) or _loaded(value) for value in dict.fromkeys(used_values(op))]
         repeats = op.length if isinstance(op, mhlo.ReduceOp) else 1
-        cost = op.cost if isinstance(op, mhlo.ElementwiseOp) else int(isinstance(op, mhlo.ReduceOp))
+        cost = (
+            op.cost
+            if isinstance(op, mhlo.ElementwiseOp)
+            else int(not isinstance(op, mhlo.MovementOp) and not is_free(op))
+        )
         ops = repeats * (sum(part.ops for part in parts) + (not is_free(op)))
         if ops > MAX_COPIED_OPS:  # Never copied, so the details do not matter.
             return _Chain(MAX_COPIED_OPS + 1)

@@ -51,4 +51,4 @@ def _is_private(function: ir.OpView) -> bool:
 
 def _is_nested(fusion: mhlo.FusionOp) -> bool:
     parent = fusion.operation.parent
-    return parent.name.endswith(".fusion") or isinstance(parent.opview, mhlo.CombiningOp) or "lmhlo." in parent.name
+    return parent.name != "func.func" and not isinstance(parent.opview, mhlo.ControlFlowOp)

@@ -30,9 +30,26 @@ class Simplify(Rewriter, name="hlo-simplify"):
                 return _simplify_elementwise(op)
             case mhlo.ReduceOp() if op.length == 0:
                 return [mhlo.broadcast_in_dim(init, op.shape.dims) for init in op.init_values]
+            case mhlo.DynamicSliceOp() if shape_of(op.operand) == op.shape:
+                return op.operand
+            case mhlo.DynamicUpdateSliceOp() if shape_of(op.update).size in (0, op.shape.size):
+                return op.update if shape_of(op.update).size else op.operand
+            case mhlo.GatherOp() if shape_of(op.operand).size == 0:
+                return mhlo.constant(0, op.shape)
+            case mhlo.ScatterOp():
+                return op.targets if shape_of(op.updates[0]).size == 0 else _subtraction_as_sum(op)
             case mhlo.IotaOp() if op.shape.dims[op.iota_dimension] == 1:
                 return mhlo.constant(0, op.shape)
         return None
+
+
+def _subtraction_as_sum(op: mhlo.ScatterOp) -> list[ir.Value] | None:
+    """Updates that are added may be combined with each other first. Those that are subtracted may not."""
+    first, *others = op.body.operations
+    is_subtraction = isinstance(first, mhlo.subtract.op) and list(first.operands) == list(op.body.arguments)
+    if not is_subtraction or [list(each.operands) for each in others] != [[first.result]] or len(op.results) > 1:
+        return None
+    return mhlo.scatter(op.targets, op.indices, [mhlo.negate(*op.updates)], op.numbers, mhlo.add, op.unique_indices)
 
 
 def _simplify_movement(op: mhlo.MovementOp) -> ir.Value | None:

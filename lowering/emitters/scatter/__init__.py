@@ -1,0 +1,1 @@
+"""The scatter emitters. `dispatch.py` says which serves when."""

@@ -1,0 +1,86 @@
+"""Scatters with a thread for each vector of the updates."""
+
+from hlokit.lowering.arithmetic import ceil_div
+from hlokit.lowering.emitters.atomics import combine_into
+from hlokit.lowering.emitters.scatter.problem import NO_KEY, Scatter, integer_for
+from hlokit.lowering.index import Index
+from hlokit.lowering.positions import delinearize
+
+PAIRWISE_UNROLL = 4
+
+
+def emit_stores(scatter: Scatter) -> None:
+    """For updates that do not collide, or single elements of which any may win."""
+    scatter.initialize()
+    for kernel, batch, number, key, columns in scatter.each_update("scatter_stores", may_pair=True):
+        for column in columns:
+            with scatter.rewriting(kernel, batch, scatter.index_of(key), column) as total:
+                scatter.combine(kernel, total, scatter.updates(kernel, batch, number, column))
+
+
+def emit_atomics(scatter: Scatter, mnemonics: list[str]) -> None:
+    """For so few updates that it costs little even if they all collide."""
+    scatter.initialize()
+    for kernel, batch, number, key, [column] in scatter.each_update("scatter_atomics"):
+        place, values = (
+            scatter.place(batch, scatter.index_of(key), column),
+            scatter.updates(kernel, batch, number, column),
+        )
+        for mnemonic, storage, value in zip(mnemonics, scatter.outputs, values, strict=True):
+            combine_into(scatter.instruction.target, mnemonic, storage.buffer(kernel), storage.address(place), value)
+
+
+def emit_pairwise(scatter: Scatter) -> None:
+    """For a handful of updates and any combiner: the first with each key applies all that share it, in order."""
+    scatter.initialize()
+    for kernel, batch, number, key, [column] in scatter.each_update("scatter_pairwise"):
+        is_first = kernel.local(key.equals(0).element)
+        is_first.set(key >= 0)
+        for earlier in kernel.loop(number, PAIRWISE_UNROLL):
+            is_first.set(is_first.get() & ~scatter.key(kernel, batch, earlier).equals(key))
+        with kernel.when(is_first.get()), scatter.rewriting(kernel, batch, scatter.index_of(key), column) as total:
+            for later in kernel.loop(scatter.count - number):
+                with kernel.when(scatter.key(kernel, batch, number + later).equals(key)):
+                    scatter.combine(kernel, total, scatter.updates(kernel, batch, number + later, column))
+
+
+def emit_winners(scatter: Scatter) -> None:
+    """For rows of which one counts for each key, because they are unique or overwrite each other.
+
+    Each update writes its number at its key, and the one that stays there wins. So a row is never a mix of several.
+    """
+    instruction, updates = scatter.instruction, scatter.batches * scatter.count
+    winners = instruction.scratch(scatter.batches * scatter.keys, integer_for(scatter.count))
+    by_keys = scatter.visits_keys() and scatter.covers_outputs and not scatter.is_in_place
+    if by_keys:
+        instruction.fill(winners, NO_KEY)
+    else:
+        scatter.initialize()
+
+    def slot(batch: Index, key: Index) -> Index:
+        return (batch * scatter.keys + key).recombined()
+
+    threads = instruction.block_threads
+    with instruction.kernel("scatter_elect", ceil_div(updates, threads), threads) as kernel:
+        row = kernel.block * threads + kernel.thread
+        with kernel.when(row < updates):
+            batch, number = delinearize(row, (scatter.batches, scatter.count))
+            with kernel.when((key := scatter.key(kernel, batch, number)) >= 0):
+                winners.buffer(kernel).store(slot(batch, scatter.index_of(key)), kernel.value(number))
+
+    if not by_keys:
+        for kernel, batch, number, key, columns in scatter.each_update("scatter_winners", may_pair=True):
+            winner = winners.buffer(kernel).load(slot(batch, scatter.index_of(key)))
+            with kernel.when(winner.equals(kernel.value(number, winner.element))):
+                for column in columns:
+                    with scatter.rewriting(kernel, batch, scatter.index_of(key), column) as total:
+                        scatter.combine(kernel, total, scatter.updates(kernel, batch, number, column))
+        return
+    for kernel, row, columns in scatter.each_row("scatter_winners", scatter.batches * scatter.keys, may_pair=True):
+        (batch, place), winner = delinearize(row, (scatter.batches, scatter.keys)), winners.buffer(kernel).load(row)
+        for has_winner in kernel.branches(winner >= 0):
+            for column in columns:
+                with scatter.rewriting(kernel, batch, place, column) as total:
+                    if has_winner:
+                        number = kernel.index(winner, 0, scatter.count - 1)
+                        scatter.combine(kernel, total, scatter.updates(kernel, batch, number, column))
