@@ -64,7 +64,7 @@ def is_associative(op: mhlo.CombiningOp) -> bool:
     samples = [
         tuple((str(array), value) for array, value in enumerate(each)) for each in product(range(3), repeat=count)
     ]
-    table = {}
+    table: dict[object, object] = {}
     for left, right in product(samples, repeat=2):
         table[left, right] = result = tuple(_trace_choices(op.body, [*left, *right]) or ())
         if result not in samples:

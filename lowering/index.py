@@ -38,7 +38,10 @@ class Variable(Atom):
 
 
 class Unknown(Variable):
-    """In an analysis, stands for an index that an op finds by itself, such as a reduce's step or a gather's start."""
+    """In an analysis, stands for an index that an op finds by itself, such as a reduce's step or a gather's start.
+
+    Its `value` is the position that it is read from, if there is one.
+    """
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ def last_starts(op: mhlo.WindowedOp) -> Dims:
 def _gather_reads(op: mhlo.GatherOp, position: Position) -> list[Read]:
     source, places, last = list(position_in_window(op, position)), index_positions(op, position), last_starts(op)
     for dimension, place in places.items():
-        source[dimension] += of(Unknown(0, max(last[dimension], 0), lanes=max([1, *(each.lanes for each in place)])))
+        source[dimension] += of(Unknown(0, max(last[dimension], 0), place, max([1, *(each.lanes for each in place)])))
     return [(op.operand, tuple(source)), *((op.indices, place) for place in places.values())]
 
 

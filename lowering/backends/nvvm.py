@@ -4,12 +4,12 @@ from typing import Any
 
 from cuda.pathfinder import find_bitcode_lib
 from mlir import ir
-from mlir.dialects import gpu, llvm
+from mlir.dialects import arith, gpu, llvm
 
 from hlokit.dialects import hlogpu
 from hlokit.dialects.declaration import create_op
 from hlokit.dialects.shapes import I32, I64, SIGNED
-from hlokit.dialects.traversal import replace_op, top_level, walk
+from hlokit.dialects.traversal import is_used, replace_op, top_level, walk
 from hlokit.lowering.emitters.registers import Reg, constant, emit, type_of
 from hlokit.lowering.pass_manager import Pass, run_upstream
 from hlokit.lowering.target import target_of
@@ -17,6 +17,9 @@ from hlokit.runtime.description import DeviceDescription
 
 # The architectures that LLVM knows, each with the PTX version to use. LLVM exits if given one that is too old.
 _PTX_VERSIONS = {80: 83, 86: 83, 87: 83, 89: 83, 90: 83, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
+
+_REDUCTIONS = {"addf": "add.f", "addi": "add.u", "maxs": "max.s", "maxu": "max.u", "mins": "min.s", "minu": "min.u"}
+_REDUCTIONS |= {"andi": "and.b", "ori": "or.b", "xori": "xor.b"}
 
 
 def _assembly(text: str, constraints: str, operands: Iterable[ir.Value], results: Sequence[ir.Type]) -> list[ir.Value]:
@@ -26,10 +29,11 @@ def _assembly(text: str, constraints: str, operands: Iterable[ir.Value], results
     return list(create_op("llvm.inline_asm", operands, results, attributes).results)
 
 
-def _pointer(op: hlogpu.AtomicOp) -> ir.Value:
+def _pointer(op: ir.OpView) -> ir.Value:
+    """For an op whose last operands are a flat buffer and an index."""
     type_ = op.memref.type
     base = emit("memref.extract_aligned_pointer_as_index", type_of("index"), op.memref)
-    base, index = (Reg(emit("arith.index_cast", type_of("i64"), each), I64) for each in (base, op.index))
+    base, index = (Reg(emit("arith.index_cast", type_of("i64"), each), I64) for each in (base, list(op.operands)[-1]))
     address = (base + index * (type_.element_type.width // 8)).value
     if type_.memory_space is not None:
         return emit("llvm.inttoptr", type_of("!llvm.ptr<3>"), address)
@@ -51,6 +55,21 @@ def _vector_atomic_add(op: hlogpu.VectorAtomicAddOp) -> list[ir.Value]:
     listed = ", ".join(f"${place + 1}" for place in range(value.lanes))
     operands = [_pointer(op), *(value[place].value for place in range(value.lanes))]
     return _assembly(f"red.global.add.v{value.lanes}.f32 [$0], {{{listed}}};", "l" + ",f" * value.lanes, operands, [])
+
+
+def _drop_reply(op: ir.OpView) -> None:
+    """Make an atomic on global memory a `red`, which sends nothing back. ptxas does not always see that it could."""
+    kind = _REDUCTIONS.get(arith.AtomicRMWKind(op.attributes["kind"].value).name)
+    value = (
+        Reg.of(op.operands[0]) if kind and op.memref.type.rank == 1 and op.memref.type.memory_space is None else None
+    )
+    if value is not None and value.element.bits >= 32:
+        register = {"f32": "f", "f64": "d", "i32": "r", "i64": "l"}[value.element.name]
+        with ir.InsertionPoint(op), op.location:
+            _assembly(
+                f"red.global.{kind}{value.element.bits} [$0], $1;", f"l,{register}", [_pointer(op), value.value], []
+            )
+        op.erase()
 
 
 def _ballot(op: hlogpu.BallotOp) -> list[ir.Value]:
@@ -80,6 +99,8 @@ class GpuToNvvm(Pass, name="gpu-to-nvvm"):
                 if type(op) in _LOWERINGS:
                     with ir.InsertionPoint(op), op.location:
                         replace_op(op, _LOWERINGS[type(op)](op))
+                elif op.operation.name == "memref.atomic_rmw" and not is_used(op.result):
+                    _drop_reply(op)
         to_nvvm = "convert-scf-to-cf,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}"
         run_upstream(module, f"gpu.module({to_nvvm},convert-math-to-llvm,reconcile-unrealized-casts)")
 

@@ -1,5 +1,7 @@
 """Atomic updates of a buffer, in global or shared memory. They order no other access."""
 
+from math import gcd
+
 from mlir import ir
 from mlir.dialects.arith import AtomicRMWKind
 
@@ -51,7 +53,7 @@ def combine_into(target: DeviceDescription, mnemonic: str, buffer: Buffer, addre
     value, width = value.to(buffer.element), 1
     has_vectors = target.capability >= VECTOR_ATOMICS_CAPABILITY and not buffer.is_shared
     if has_vectors and (mnemonic, buffer.element) == ("add", F32) and address.lane_stride() == 1:
-        width = alignment(address.at_lane(0), min(address.lanes, 4))
+        width = alignment(address.at_lane(0), gcd(address.lanes, 4))
     for start in range(0, address.lanes, width):
         place, part = address.at_lane(start), value[range(start, start + width)].broadcast(width)
         if width > 1:

@@ -8,7 +8,7 @@ from mlir import ir
 from hlokit.dialects.shapes import Dims, Shape
 from hlokit.dialects.traversal import producer
 from hlokit.lowering.emitters.memory import Storage
-from hlokit.lowering.index import Index, as_index, variable
+from hlokit.lowering.index import Atom, Index, Unknown, as_index, variable
 from hlokit.lowering.positions import Position, Read, delinearize, operand_reads, reshaped
 
 # Unrolling stops at about this many of a fusion's ops. Past it, compile time grows and latency is hidden anyway.
@@ -81,13 +81,19 @@ def trace(reads: Iterable[Read], through: Callable[[ir.OpView], bool] = lambda o
 
 
 def strides_along(address: Index, position: Position) -> Dims:
-    """How far an address moves with the first step along each of the variables in a position."""
+    """How far an address moves with the first step along each of the variables in a position.
 
-    def with_step_in(index: Index) -> int:
-        return address.substituted(lambda atom: as_index(atom.lo + (atom in index.terms))).constant
+    A gather's start is taken to move by one when the place that it is read from moves.
+    """
 
-    origin = with_step_in(as_index(0))
-    return tuple(abs(with_step_in(index) - origin) for index in position)
+    def moves(index: Index, stepped: Index) -> int:
+        def value(atom: Atom) -> Index:
+            read_from = atom.value if isinstance(atom, Unknown) and isinstance(atom.value, tuple) else ()
+            return as_index(atom.lo + (atom in stepped.terms or any(moves(each, stepped) for each in read_from)))
+
+        return abs(index.substituted(value).constant - index.substituted(lambda atom: as_index(atom.lo)).constant)
+
+    return tuple(moves(address, index) for index in position)
 
 
 def memory_order(strides: Dims, dims: Dims) -> Dims:

@@ -47,7 +47,7 @@ def shared_buffer(kernel: Kernel, count: int, element: ElementType) -> "Buffer":
 
 
 def alignment(address: Index, limit: int) -> int:
-    """The largest power of two, up to `limit`, that the address is always a multiple of."""
+    """The largest power of two, up to `limit`, which is one, that the address is always a multiple of."""
     while address.residue(limit) != 0:
         limit //= 2
     return limit
@@ -129,7 +129,7 @@ class Buffer:
     def store(self, address: IndexLike, value: Reg) -> None:
         address, stored = as_index(address), value.to(self.element.in_memory)
         is_contiguous = address.lane_stride() == 1
-        width = alignment(address.at_lane(0), min(address.lanes, self._widest)) if is_contiguous else 1
+        width = alignment(address.at_lane(0), gcd(address.lanes, self._widest)) if is_contiguous else 1
         for start in range(0, address.lanes, width):
             part = stored[range(start, start + width)].broadcast(width)
             operands = [part.value, self.memref, self.kernel.address(address.at_lane(start))]

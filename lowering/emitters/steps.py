@@ -29,7 +29,7 @@ def emit_steps(
 
     copies = []
     for group in groups.values():
-        view, op = FusionView(group, sources, ops), producer(group[0][0])
+        view, op = FusionView(group, sources, ops), group[0][0].owner
         is_update = isinstance(op, mhlo.UpdatingOp)
         for place, (value, storage) in enumerate(group):
             if storage in sources.values():

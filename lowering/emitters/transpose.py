@@ -5,7 +5,7 @@ contiguous runs in both, which covers square, narrow and batched transposes and 
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import gcd, prod
 
 from mlir import ir
@@ -56,21 +56,20 @@ def find_transpose(instruction: Instruction, fusion: FusionView) -> Transpose | 
         dims = _digits(accesses[0].address, size) if found is None else found.dims
         position = any_position(dims)
         largest = fusion.accesses([_read_at(fusion, value, linearize(position, dims))])[0]
-        order = memory_order(strides_along(largest.address, position), dims)
-        shared = [mine for mine, _ in _common_prefix(order, row_major(len(dims)))]
+        strides = strides_along(largest.address, position)
+        order = memory_order(strides, dims)
+        shared = [
+            mine
+            for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(order, row_major(len(dims)), strict=True))
+        ]
         run_bytes = prod(dims[each] for each in shared) * largest.storage.shape.element.itemsize
-        if len(shared) == len(order) or run_bytes >= SHARED_RUN_BYTES:
+        if len(shared) == len(order) or run_bytes >= SHARED_RUN_BYTES or not strides[-1]:
             continue
         found = found or Transpose(dims, order, [])
         room = _tile_limit(instruction) // 256 - sum(shape_of(each).element.itemsize for each in found.staged)
         if order[0] == found.order[0] and shape_of(value).element.itemsize <= room:
             found.staged.append(value)
     return found
-
-
-def _common_prefix(first: Dims, second: Dims) -> list[tuple[int, int]]:
-    pairs = list(zip(first, second, strict=False))
-    return pairs[: next((place for place, (one, other) in enumerate(pairs) if one != other), len(pairs))]
 
 
 def _read_at(fusion: FusionView, value: ir.Value, address: Index) -> Read:

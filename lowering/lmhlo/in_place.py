@@ -30,7 +30,8 @@ def reusable_operands(op: ir.OpView) -> dict[int, ir.Value]:
 
 def _updated_in_branches(op: mhlo.BranchingOp) -> dict[int, ir.Value]:
     """A value from outside that some branch returns, updated or as it is."""
-    outside, found = set(used_values(op)), {}
+    outside = set(used_values(op))
+    found: dict[int, ir.Value] = {}
     for block in blocks_of(op):
         for number, value in enumerate(terminator(block).operands):
             while value is not None and value not in outside:

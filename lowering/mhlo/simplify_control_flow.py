@@ -72,7 +72,7 @@ def _copy_constants_inwards(root: ir.OpView) -> None:
             sources = map(producer, dict.fromkeys(value for op in block.operations for value in used_values(op)))
             copies: dict[ir.Value, ir.Value] = {}
             with ir.InsertionPoint.at_block_begin(block):
-                clone_ops([op for op in sources if is_free(op) and op.operation.block != block], copies)
+                clone_ops([op for op in sources if op and is_free(op) and op.operation.block != block], copies)
             for op in block.operations:
                 remap_operands(op, copies)
         for op in block.operations:

@@ -70,7 +70,9 @@ def test_a_module_is_left_as_it_was():
 @pytest.mark.parametrize("count", range(1, len(pipeline.TO_GPU_STAGE) + 1))
 def test_compilation_can_start_after_any_pass(count):
     def function(x, table=X):
-        return jax.nn.softmax(x.T) + table[0, 0], x[:3, :4] * table, x.argmax()
+        counts = jnp.zeros(5000, np.float32).at[(abs(x) * 100).astype(np.int32)].add(1)
+        looped = jax.lax.fori_loop(0, 3, lambda i, y: jax.lax.switch(i, [jnp.sin, jnp.cos], y), x[0])
+        return jax.nn.softmax(x.T) + table[0, 0], x[:3, :4] * table, x.argmax(), counts, looped
 
     x = random((300, 40))
     module = read_module(stablehlo(function, x))

@@ -32,7 +32,8 @@ def emit_inverted(scatter: Scatter) -> None:
 
     def update_at(kernel: Kernel, place: Index, column: Index) -> Values:
         number = kernel.index(groups.order.buffer(kernel).load(place), 0, updates - 1)
-        return scatter.updates(kernel, *delinearize(number, (scatter.batches, scatter.count)), column)
+        batch, within = delinearize(number, (scatter.batches, scatter.count))
+        return scatter.updates(kernel, batch, within, column)
 
     levels: list[Level] = [update_at]
     chunk = min(CHUNK, scatter.instruction.target.threads_per_block // 8)

@@ -50,7 +50,8 @@ class Shares:
             min(MAX_RUN, MAX_RUN_ELEMENTS // elements, scatter.fusion.unroll_limit(MAX_RUN) * 2, count)
         )
         least = min(MIN_SHARE, 4 * target.threads_per_block)
-        size = min(count, most, max(least, ceil_div(count, max(blocks // scatter.batches, 1))))
+        even_parts = round_up(ceil_div(count, most), max(blocks // scatter.batches, 1))  # Whole rounds of blocks.
+        size = min(count, max(least, ceil_div(count, even_parts)))
         threads = min(target.threads_per_block, round_up(ceil_div(size, run), WARP_SIZE))
         size = round_up(size, threads * run)
         return Shares(threads, run, size, ceil_div(count, size))

@@ -219,3 +219,67 @@ func.func @main(%x: memref<2x3xf32, strided<[4, 1]>>) {
 func @main() {
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<5x3xf32>, %i: tensor<2xi32>) {
+  // expected-error @+1 {{cannot fit a window of [1, 4] in [5, 3]}}
+  %0 = "mhlo.gather"(%x, %i) {slice_sizes = array<i64: 1, 4>, dimension_numbers = {offset_dims = array<i64: 1>, collapsed_slice_dims = array<i64: 0>, start_index_map = array<i64: 0>, index_vector_dim = 1}} : (tensor<5x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<5x3xf32>, %i: tensor<2xi32>) {
+  // expected-error @+1 {{needs slices of at most one element}}
+  %0 = "mhlo.gather"(%x, %i) {slice_sizes = array<i64: 2, 3>, dimension_numbers = {offset_dims = array<i64: 1>, collapsed_slice_dims = array<i64: 0>, start_index_map = array<i64: 0>, index_vector_dim = 1}} : (tensor<5x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<5x3xf32>, %i: tensor<2xi32>) {
+  // expected-error @+1 {{needs 1 value(s) in 'start_index_map'}}
+  %0 = "mhlo.gather"(%x, %i) {slice_sizes = array<i64: 1, 3>, dimension_numbers = {offset_dims = array<i64: 1>, collapsed_slice_dims = array<i64: 0>, start_index_map = array<i64: 0, 1>, index_vector_dim = 1}} : (tensor<5x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<5x3xf32>, %i: tensor<2xi32>) {
+  // expected-error @+1 {{requires attribute 'dimension_numbers'}}
+  %0 = "mhlo.gather"(%x, %i) {slice_sizes = array<i64: 1, 3>, dimension_numbers = {offsets = array<i64: 1>, collapsed_slice_dims = array<i64: 0>, start_index_map = array<i64: 0>, index_vector_dim = 1}} : (tensor<5x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<5x3xf32>, %i: tensor<2xi32>, %u: tensor<3x3xf32>) {
+  // expected-error @+1 {{needs updates of type <2x3xf32>, but got <3x3xf32>}}
+  %0 = "mhlo.scatter"(%x, %i, %u) ({ ^bb0(%a: tensor<f32>, %b: tensor<f32>): "mhlo.return"(%b) : (tensor<f32>) -> () }) {scatter_dimension_numbers = {update_window_dims = array<i64: 1>, inserted_window_dims = array<i64: 0>, scatter_dims_to_operand_dims = array<i64: 0>, index_vector_dim = 1}} : (tensor<5x3xf32>, tensor<2xi32>, tensor<3x3xf32>) -> tensor<5x3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<5xf32>, %i: tensor<f32>) {
+  // expected-error @+1 {{needs start indices that are integer scalars}}
+  %0 = "mhlo.dynamic_slice"(%x, %i) {slice_sizes = array<i64: 2>} : (tensor<5xf32>, tensor<f32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<f32>) {
+  // expected-error @+1 {{needs a condition that ends in an 'mhlo.return' of (tensor<i1>)}}
+  %0 = "mhlo.while"(%x) ({ ^bb0(%a: tensor<f32>): "mhlo.return"(%a) : (tensor<f32>) -> () }, { ^bb0(%a: tensor<f32>): "mhlo.return"(%a) : (tensor<f32>) -> () }) : (tensor<f32>) -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @main(%i: tensor<i32>) {
+  // expected-error @+1 {{takes 1 region(s)}}
+  "mhlo.case"(%i) : (tensor<i32>) -> ()
+  return
+}
