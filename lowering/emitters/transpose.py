@@ -198,7 +198,6 @@ class _Emitter:
         written = max(storage.shape.element.itemsize for _, storage in fusion.outputs)
         self.tile = _choose_tile(transpose, max(staged), sum(staged), _tile_limit(instruction))
         self.writing = _Sweep.of(self.tile, dims, row_major(len(dims)))
-        self.write_vector = min(ACCESS_BYTES // written, floor_power_of_two(self.writing.width))
 
         # Where output rows do not start on a sector, each is shifted left to one that does, so that no sector is
         # written in part. The tile that is read grows by a margin to cover that.
@@ -209,6 +208,8 @@ class _Emitter:
         self.sector = (
             sector if self.cut > 0 and self.row_length % sector and self.tile[self.cut] < dims[self.cut] else 1
         )
+        row_start = self.sector if self.sector > 1 else self.row_length * (self.cut > 0)
+        self.write_vector = gcd(ACCESS_BYTES // written, self.writing.width, row_start)
         self.margin = ceil_div(self.sector, self.inner) if self.sector > 1 else 0
         read_tile = tuple(min(size, self.tile[d] + self.margin * (d == self.cut)) for d, size in enumerate(dims))
         self.reading = _Sweep.of(read_tile, dims, transpose.order)
