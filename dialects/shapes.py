@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -33,11 +33,17 @@ class ElementType:
     name: str
     kind: Kind
     bits: int
-    dtype: np.dtype
+    numpy_name: str
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        if self.numpy_name not in np.sctypeDict:
+            import ml_dtypes  # noqa: F401 (adds its types to NumPy, which takes longer than starting MLIR does)
+        return np.dtype(self.numpy_name)
 
     @property
     def itemsize(self) -> int:
-        return self.dtype.itemsize
+        return max(self.bits // 8, 1)
 
     @property
     def is_float(self) -> bool:
@@ -69,13 +75,13 @@ class ElementType:
         return self.name
 
 
-BOOL = ElementType("i1", Kind.BOOL, 1, np.dtype(bool))
-SIGNED = {bits: ElementType(f"i{bits}", Kind.SIGNED, bits, np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64)}
-UNSIGNED = {bits: ElementType(f"ui{bits}", Kind.UNSIGNED, bits, np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64)}
-F16 = ElementType("f16", Kind.FLOAT, 16, np.dtype(np.float16))
-BF16 = ElementType("bf16", Kind.FLOAT, 16, np.dtype(ml_dtypes.bfloat16))
-F32 = ElementType("f32", Kind.FLOAT, 32, np.dtype(np.float32))
-F64 = ElementType("f64", Kind.FLOAT, 64, np.dtype(np.float64))
+BOOL = ElementType("i1", Kind.BOOL, 1, "bool")
+SIGNED = {bits: ElementType(f"i{bits}", Kind.SIGNED, bits, f"int{bits}") for bits in (8, 16, 32, 64)}
+UNSIGNED = {bits: ElementType(f"ui{bits}", Kind.UNSIGNED, bits, f"uint{bits}") for bits in (8, 16, 32, 64)}
+F16 = ElementType("f16", Kind.FLOAT, 16, "float16")
+BF16 = ElementType("bf16", Kind.FLOAT, 16, "bfloat16")
+F32 = ElementType("f32", Kind.FLOAT, 32, "float32")
+F64 = ElementType("f64", Kind.FLOAT, 64, "float64")
 I32, I64, U8, U32 = SIGNED[32], SIGNED[64], UNSIGNED[8], UNSIGNED[32]
 
 ELEMENT_TYPES = {each.name: each for each in (BOOL, *SIGNED.values(), *UNSIGNED.values(), F16, BF16, F32, F64)}
