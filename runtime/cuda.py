@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from cuda import core
 from cuda.bindings import driver
-from cuda.pathfinder import DynamicLibNotFoundError
 
 from hlokit.errors import CompileError, DeviceError
 from hlokit.runtime.description import DeviceDescription
@@ -27,7 +26,7 @@ def gpu_is_present() -> bool:
     """Whether there is a GPU, usable or not. One that CUDA_VISIBLE_DEVICES hides does not count."""
     try:
         (status,) = driver.cuInit(0)
-    except DynamicLibNotFoundError:
+    except RuntimeError:  # There is no driver library.
         return any(Path("/dev").glob("nvidia[0-9]*"))
     return status not in (driver.CUresult.CUDA_ERROR_NO_DEVICE, driver.CUresult.CUDA_ERROR_STUB_LIBRARY)
 
