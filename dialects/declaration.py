@@ -12,7 +12,7 @@ from mlir.dialects._ods_common import _cext
 
 from hlokit.dialects.diagnostics import op_error
 from hlokit.dialects.literals import dense_attribute
-from hlokit.dialects.shapes import I64, Dims, Shape
+from hlokit.dialects.shapes import I64, MAX_RANK, Dims, Shape
 
 T = TypeVar("T")
 
@@ -69,12 +69,14 @@ class Flag(Attribute[bool]):
 
 
 class Ints(Attribute[Dims]):
-    expected = "a list of integers, such as dense<[0, 1]> : tensor<2xi64>"
+    expected = f"a list of up to {MAX_RANK} integers, such as dense<[0, 1]> : tensor<2xi64>"
 
     def decode(self, attribute: ir.Attribute) -> Dims | None:
         if isinstance(attribute, ir.DenseI64ArrayAttr):
             return tuple(attribute)
-        is_list = isinstance(attribute, ir.DenseIntElementsAttr) and attribute.type.rank <= 1
+        is_list = (
+            isinstance(attribute, ir.DenseIntElementsAttr) and attribute.type.rank <= 1 and len(attribute) <= MAX_RANK
+        )
         if is_list and str(attribute.type.element_type) in ("i64", "i32", "index"):
             return tuple(attribute[place] for place in range(len(attribute)))
         return None

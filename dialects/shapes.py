@@ -88,6 +88,7 @@ ELEMENT_TYPES = {each.name: each for each in (BOOL, *SIGNED.values(), *UNSIGNED.
 
 # Far past any device's memory, and low enough that index arithmetic cannot overflow 64 bits.
 MAX_ELEMENTS = 1 << 48
+MAX_RANK = 64  # NumPy's.
 
 
 class Shape(NamedTuple):

@@ -7,7 +7,7 @@ from mlir import ir
 from hlokit.dialects import hlogpu, lmhlo, mhlo  # noqa: F401 (declares the ops)
 from hlokit.dialects.declaration import Op
 from hlokit.dialects.diagnostics import from_mlir_error, located_at, op_error
-from hlokit.dialects.shapes import MAX_ELEMENTS, layout_of, leaf_types, shape_of
+from hlokit.dialects.shapes import MAX_ELEMENTS, MAX_RANK, layout_of, leaf_types, shape_of
 from hlokit.dialects.traversal import blocks_of, functions, terminator, types_of
 from hlokit.errors import CompileError
 
@@ -31,6 +31,8 @@ def check_array_type(type_: ir.Type) -> None:
     for leaf in leaf_types(type_):
         if shape_of(leaf).size > MAX_ELEMENTS or max(leaf.shape, default=0) > MAX_ELEMENTS:
             raise CompileError(f"'{leaf}' is too large: the limit is 2^48 elements")
+        if leaf.rank > MAX_RANK:
+            raise CompileError(f"'{leaf}' has too many dimensions: the limit is {MAX_RANK}")
         if isinstance(leaf, ir.MemRefType):
             layout_of(leaf)
 

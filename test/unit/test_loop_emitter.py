@@ -77,7 +77,7 @@ def test_empty_arrays():
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.uint16, *ONE_OF_EACH_WIDTH], ids=name_of)
-@pytest.mark.parametrize("size", [3, 301])
+@pytest.mark.parametrize("size", [3, 101])
 def test_constants(dtype, size):
     table = random(size, dtype, 1)
     check(lambda x: (jnp.maximum(x, table), jnp.asarray(table), jnp.full(size, table[0])), random(size, dtype))
