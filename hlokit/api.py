@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from hlokit.errors import ArgumentError
 from hlokit.runtime.array import DeviceArray, as_array, place
 from hlokit.runtime.description import DeviceDescription
 from hlokit.runtime.device import get_device, started_devices
@@ -17,7 +18,7 @@ def compile(
     source: "Source",
     device: str | None = None,
     *,
-    donate_argnums: Iterable[int] = (),
+    donate_argnums: int | Iterable[int] | None = None,
     target: DeviceDescription | None = None,
 ) -> Executable:
     """Compile the function @main of a program.
@@ -34,9 +35,11 @@ def compile(
     from hlokit.lowering.pipeline import compile_program
     from hlokit.lowering.thunk_builder import entry_function
 
+    if not isinstance(target, DeviceDescription | None):
+        raise ArgumentError(f"target must be a DeviceDescription, such as DeviceDescription.for_arch({target!r})")
     chosen, module = get_device(device), read_module(source)
     with module.context:
-        donate(entry_function(module), donate_argnums)
+        donate(entry_function(module), [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums or ())
     return Executable(compile_program(module, chosen.name, target or chosen.description), chosen)
 
 

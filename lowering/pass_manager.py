@@ -9,6 +9,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from hlokit.dialects.diagnostics import from_mlir_error, located_at
+from hlokit.dialects.mhlo import holds_instructions
 from hlokit.dialects.traversal import is_used, replace_op, walk
 from hlokit.dialects.verifier import verify
 from hlokit.errors import CompileError
@@ -64,6 +65,8 @@ def _parse_option(type_: Any, text: str) -> object:
 class Rewriter(Pass):
     """A pass that offers each op to `rewrite`, until nothing more changes."""
 
+    enters_kernels: ClassVar[bool] = True  # If not, ops inside fusions and combiners are left alone.
+
     def rewrite(self, op: ir.OpView) -> ir.Value | list[ir.Value] | None:
         """Build and give what replaces the op's results, or give None and build nothing."""
         raise NotImplementedError
@@ -74,6 +77,8 @@ class Rewriter(Pass):
             changed = False
             for op in walk(module.operation):
                 if not any(map(is_used, op.results)):
+                    continue
+                if not self.enters_kernels and not holds_instructions(op.operation.parent.opview):
                     continue
                 with ir.InsertionPoint(op), located_at(op.location):
                     replacement = self.rewrite(op)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hlokit.errors import ArgumentError
-from hlokit.runtime.device import VECTOR_BYTES, Device, Memory
+from hlokit.errors import ArgumentError, HlokitError
+from hlokit.runtime.device import VECTOR_BYTES, Device, Memory, get_device
 from hlokit.runtime.program import ArraySpec
 
 _DLPACK_CUDA = (2, 13)  # Plain and managed memory.
@@ -70,36 +70,34 @@ def as_array(value: object, device: Device) -> DeviceArray | np.ndarray:
     """A view of any array that hlokit takes: with no copy if it is on the host, or on this device and contiguous."""
     if isinstance(value, DeviceArray):
         return value
-    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__dlpack__"):
-        try:
-            host = np.asarray(value)
-        except ValueError:
-            host = np.array(None)
-        if host.dtype.kind in "OSUMm" or host.dtype.names:
-            raise ArgumentError(f"expected an array of numbers, but got {type(value).__name__}")
-        return host.astype(host.dtype.newbyteorder("="), copy=False) if not host.dtype.isnative else host
-    return _from_dlpack(value, device)
+    try:
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return _from_dlpack(value, device)
+        host = np.asarray(value)
+    except HlokitError:
+        raise
+    except Exception as error:  # Each library refuses in its own way.
+        raise ArgumentError(f"cannot read this {type(value).__name__} as an array: {error}") from error
+    if host.dtype.kind in "OSUMm" or host.dtype.names:
+        raise ArgumentError(f"expected an array of numbers, but got {type(value).__name__}")
+    return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
 
 
 def _from_dlpack(value: Any, device: Device) -> DeviceArray | np.ndarray:
     from cuda.core.utils import StridedMemoryView
 
     from hlokit.runtime.cuda import CudaDevice
-    from hlokit.runtime.device import get_device
 
     kind, ordinal = value.__dlpack_device__()
     gpu = get_device("cuda") if kind in _DLPACK_CUDA else None
     if isinstance(gpu, CudaDevice) and ordinal != gpu.ordinal:
         raise ArgumentError(f"the array is on GPU {ordinal}, but hlokit runs on GPU {gpu.ordinal}")
-    try:
-        view = StridedMemoryView.from_dlpack(value, int(gpu.stream.handle) if isinstance(gpu, CudaDevice) else -1)
-    except (BufferError, RuntimeError, TypeError) as error:
-        raise ArgumentError(f"cannot read the array through DLPack: {error}") from None
+    view = StridedMemoryView.from_dlpack(value, int(gpu.stream.handle) if isinstance(gpu, CudaDevice) else -1)
     spec = ArraySpec.row_major(view.shape, np.dtype(view.dtype))
     if spec.nbytes == 0:
         return np.empty(spec.shape, spec.dtype)
     dense = np.cumprod((1, *spec.shape[:0:-1]))[::-1].tolist()[: len(spec.shape)]
-    steps = [(size, stride) for size, stride in zip(spec.shape, view.strides or dense, strict=True)]
+    steps = list(zip(spec.shape, view.strides or dense, strict=True))
     is_dense = all(size == 1 or stride == wanted for (size, stride), wanted in zip(steps, dense, strict=True))
     if gpu is device and is_dense and view.ptr % VECTOR_BYTES == 0:
         return DeviceArray(device, spec, Memory(view.ptr, view), is_borrowed=True)

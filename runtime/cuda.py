@@ -13,7 +13,7 @@ import numpy as np
 from cuda import core
 from cuda.bindings import driver
 
-from hlokit.errors import CompileError, DeviceError
+from hlokit.errors import DeviceError
 from hlokit.runtime.description import DeviceDescription
 from hlokit.runtime.device import VECTOR_BYTES, Device, Kernels, Memory
 from hlokit.runtime.thunks import KernelThunk
@@ -41,8 +41,6 @@ def _as_device_error(what: str) -> Iterator[None]:
     """cuda.core does not export the class of its errors."""
     try:
         yield
-    except CompileError as error:
-        raise DeviceError(f"{what}: {error}") from None
     except Exception as error:
         raise DeviceError(f"{what}: {error}") from error
 

@@ -11,13 +11,20 @@ from hlokit.dialects.traversal import blocks_of, terminator, types_of
 
 
 class ControlFlowOp(PureOp):
-    """An op whose regions hold ops that each become thunks of their own."""
+    """A loop or a branch: on the host, or in a thread if it is part of a combiner."""
 
     def check_region(self, block: ir.Block, arguments: list[ir.Type], results: list[ir.Type], what: str) -> None:
         end = terminator(block)
         self.require(types_of(block.arguments) == arguments, f"needs {what} that takes ({_listed(arguments)})")
         returns = isinstance(end, ReturnOp) and types_of(end.operands) == results
         self.require(returns, f"needs {what} that ends in an 'mhlo.return' of ({_listed(results)})")
+
+
+def holds_instructions(op: ir.OpView) -> bool:
+    """Whether the ops in an op's regions become thunks, rather than code inside a kernel."""
+    while isinstance(op, ControlFlowOp):
+        op = op.operation.parent.opview
+    return op.operation.name == "func.func"
 
 
 def _listed(types: list[ir.Type]) -> str:

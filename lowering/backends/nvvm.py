@@ -103,6 +103,11 @@ class GpuToNvvm(Pass, name="gpu-to-nvvm"):
                     _drop_reply(op)
         to_nvvm = "convert-scf-to-cf,convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}"
         run_upstream(module, f"gpu.module({to_nvvm},convert-math-to-llvm,reconcile-unrealized-casts)")
+        # Upstream defines dynamic shared memory as a static byte. That counts against the limits of a launch.
+        for kernels in top_level(module, "gpu.module"):
+            for op in kernels.regions[0].blocks[0].operations:
+                if op.attributes["sym_name"].value.startswith("__dynamic_shmem__"):
+                    op.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<external>")
 
 
 @dataclass(frozen=True)

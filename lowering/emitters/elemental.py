@@ -15,7 +15,8 @@ from hlokit.lowering.combiners import accumulator_type
 from hlokit.lowering.emitters.fusion_view import FusionView
 from hlokit.lowering.emitters.kernel import Kernel, Locals
 from hlokit.lowering.emitters.memory import Buffer, Window
-from hlokit.lowering.emitters.registers import Reg, constant, select
+from hlokit.lowering.emitters.registers import Reg, constant, from_lanes, select
+from hlokit.lowering.emitters.scalar_control_flow import emit_control_flow
 from hlokit.lowering.emitters.scalar_ops import lower_elementwise
 from hlokit.lowering.index import Condition, Index, as_index
 from hlokit.lowering.positions import (
@@ -75,7 +76,7 @@ class Elemental:
 
     def provide(self, value: ir.Value, position: Position, result: Reg) -> None:
         """Say what a value is at a position, where another emitter has worked it out."""
-        self.kernel.remember((self.arguments, value, position), result.to(self._held_as(value)))
+        self.kernel.remember((self.arguments, value, position), result.to(self.held_as(value)))
 
     def store_outputs(self, position: Position) -> None:
         """All outputs are computed before any is stored, since one may overwrite an input."""
@@ -94,6 +95,10 @@ class Elemental:
     def combine(self, op: mhlo.CombiningOp, lhs: Sequence[Reg], rhs: Sequence[Reg]) -> list[Reg]:
         """Apply an op's combiner. Its results have their accumulator types."""
         inner = Elemental(self.kernel, self.fusion, (*lhs, *rhs))
+        lanes = inner._lanes(())
+        if lanes > 1 and any(isinstance(each, mhlo.ControlFlowOp) for each in op.body.operations):
+            by_lane = [self.combine(op, *([each[n] for each in side] for side in (lhs, rhs))) for n in range(lanes)]
+            return list(map(from_lanes, zip(*by_lane, strict=True)))
         for argument, value in zip(op.body.arguments, inner.arguments, strict=True):
             inner.provide(argument, (), value)
         return [inner.at(result, ()) for result in terminator(op.body).operands]
@@ -101,7 +106,7 @@ class Elemental:
     def _known(self, read: Read) -> Reg:
         return self.kernel.recall((self.arguments, *read))
 
-    def _held_as(self, value: ir.Value) -> ElementType:
+    def held_as(self, value: ir.Value) -> ElementType:
         element = shape_of(value).element
         return accumulator_type(element) if self.arguments else element
 
@@ -111,6 +116,8 @@ class Elemental:
     def _emit(self, op: ir.OpView, position: Position, operands: list[Reg]) -> None:
         if isinstance(op, mhlo.ReduceOp):
             results = self._nested_reduce(op, position)
+        elif isinstance(op, mhlo.ControlFlowOp) and self.arguments:
+            results = emit_control_flow(self, op)
         else:
             results = [self._compute(op, position, operands)]
         for value, result in zip(op.results, results, strict=True):
@@ -135,9 +142,7 @@ class Elemental:
                 return self.at(op.operand, offset_by(position, starts))
             case mhlo.GatherOp():
                 return self._gather(op, position)
-        place = (
-            "inside a fusion, but as its root" if isinstance(op, mhlo.UpdatingOp) else "inside a fusion or a combiner"
-        )
+        place = "inside a fusion, but as its root" if isinstance(op, mhlo.UpdatingOp) else "inside a fusion"
         raise op_error(op, f"is not supported {place}")
 
     def _starts(self, starts: Sequence[ir.Value], dims: Dims, sizes: Dims) -> Position:
@@ -155,6 +160,8 @@ class Elemental:
         return self.kernel.index(start.to(I32 if last <= I32.highest else I64), 0, last)
 
     def _gather(self, op: mhlo.GatherOp, position: Position) -> Reg:
+        if 0 in op.operand_dims:
+            return constant(0, op.shape.element)
         source, last = list(position_in_window(op, position)), last_starts(op)
         for dimension, place in index_positions(op, position).items():
             key = "start", self.arguments, op.indices, place, last[dimension]
@@ -240,7 +247,7 @@ class Elemental:
         """One of two values. Each is told whether its case holds in all lanes; if not, it must clamp its reads."""
         if condition.always or condition.never:
             return (on_true if condition.always else on_false)(True)
-        kernel, result = self.kernel, self.kernel.local(self._held_as(op.result), self._lanes(position))
+        kernel, result = self.kernel, self.kernel.local(self.held_as(op.result), self._lanes(position))
 
         def blend() -> Reg:
             return select(kernel.truth(condition), on_true(False), on_false(False))

@@ -18,8 +18,7 @@ from hlokit.lowering.emitters.kernel import ACCESS_BYTES, SECTOR_BYTES, WARP_SIZ
 from hlokit.lowering.emitters.loop import MAX_STEPS, vector_size
 from hlokit.lowering.emitters.memory import shared_buffer
 from hlokit.lowering.emitters.tiling import MappingScheme
-from hlokit.lowering.index import as_index
-from hlokit.lowering.positions import Position, any_position, delinearize, operand_reads
+from hlokit.lowering.positions import ZERO, Position, any_position, clamped, delinearize, operand_reads
 
 MIN_SLAB_BYTES = 1024  # A smaller one spans so few cache lines that L1 serves as well.
 BLOCKS_PER_MULTIPROCESSOR = 4  # Each block reads a whole table, so there are no more than fill the device.
@@ -28,11 +27,16 @@ SHARED_BYTES_PER_THREAD = 96  # A larger slab gets a larger block, which keeps a
 
 @dataclass(frozen=True)
 class StagedGather:
-    """While the output's first `outer` dimensions stay the same, so do the operand's first `fixed`."""
+    """The output's `outer` indices decide the `fixed` ones, which are the first that the operand is read at."""
 
     op: mhlo.GatherOp
-    outer: int
-    fixed: int
+    outer: Position
+    fixed: Position
+
+
+def _with_values(position: Position, variables: Position, values: Position) -> Position:
+    known = {atom: value for variable, value in zip(variables, values, strict=False) for atom in variable.terms}
+    return tuple(index.substituted(known.get) for index in position)
 
 
 def find_staged_gather(instruction: Instruction, fusion: FusionView) -> StagedGather | None:
@@ -40,30 +44,26 @@ def find_staged_gather(instruction: Instruction, fusion: FusionView) -> StagedGa
     if fusion.layout != row_major(len(dims)) or not any(isinstance(op, mhlo.GatherOp) for op in fusion.ops):
         return None
     position = any_position(dims)
-    reads = Counter(value for value, _ in trace(fusion.roots(position)) if isinstance(producer(value), mhlo.GatherOp))
-    for op in (value.owner for value, count in reads.items() if count == 1):
-        table, source = shape_of(op.operand), _source(fusion, op, position)
+    reads = [read for read in trace(fusion.roots(position)) if isinstance(producer(read[0]), mhlo.GatherOp)]
+    counts = Counter(value for value, _ in reads)
+    for op, place in ((value.owner, place) for value, place in reads if counts[value] == 1):
+        table, [(_, source), *_] = shape_of(op.operand), operand_reads(op, place)
         last_indexed = max(op.numbers.index_map, default=0)
         window_bytes = prod(op.slice_sizes[last_indexed:]) * table.element.itemsize
         if window_bytes >= SECTOR_BYTES or op.shape.nbytes < target.launch_bytes:
             continue
         for outer in range(len(dims)):
-            held = {atom: as_index(0) for index in position[:outer] for atom in index.terms}
-            fixed = next((d for d, index in enumerate(source) if index.substituted(held.get).terms), table.rank)
+            rest = _with_values(source, position, (ZERO,) * outer)
+            fixed = next((dimension for dimension, index in enumerate(rest) if index.terms), table.rank)
             slab = table.with_dims(table.dims[fixed:])
             if MIN_SLAB_BYTES <= slab.nbytes <= target.shared_bytes_per_block and slab.size <= 2 * prod(dims[outer:]):
-                return StagedGather(op, outer, fixed)
+                return StagedGather(op, position[:outer], source[:fixed])
     return None
-
-
-def _source(fusion: FusionView, op: mhlo.GatherOp, position: Position) -> Position:
-    place = next(place for value, place in trace(fusion.roots(position)) if value == op.result)
-    return operand_reads(op, place)[0][1]
 
 
 def emit_staged_gather(instruction: Instruction, fusion: FusionView, gather: StagedGather) -> None:
     target, table = instruction.target, shape_of(gather.op.operand)
-    slab, segment = table.with_dims(table.dims[gather.fixed :]), prod(fusion.shape.dims[gather.outer :])
+    slab, segment = table.with_dims(table.dims[len(gather.fixed) :]), prod(fusion.shape.dims[len(gather.outer) :])
     vector = vector_size(fusion) if segment == fusion.shape.size else gcd(vector_size(fusion), segment)
     share = min(segment, max(slab.size, fusion.shape.size // (BLOCKS_PER_MULTIPROCESSOR * target.multiprocessors)))
     threads = max(instruction.block_threads, floor_power_of_two(2 * slab.nbytes // SHARED_BYTES_PER_THREAD))
@@ -79,10 +79,13 @@ def emit_staged_gather(instruction: Instruction, fusion: FusionView, gather: Sta
     with instruction.kernel("staged_gather", fusion.shape.size // segment * parts, threads) as kernel:
         elemental, staged = Elemental(kernel, fusion), shared_buffer(kernel, slab.size, table.element)
         start, offset = kernel.block // parts * segment, kernel.block % parts * share
-        fixed = _source(fusion, gather.op, fusion.position(start))[: gather.fixed]
+        # Under a pad or a concatenate, a block may not gather at all, and then this is out of bounds.
+        fixed = clamped(
+            _with_values(gather.fixed, gather.outer, fusion.position(start)), table.dims[: len(gather.fixed)]
+        )
         for x in reading.span(kernel, slab.size):
             staged.store(x, elemental.at(gather.op.operand, (*fixed, *delinearize(x, slab.dims))))
         kernel.barrier()
-        elemental.stage(gather.op, staged, gather.fixed)
+        elemental.stage(gather.op, staged, len(fixed))
         for x in writing.span(kernel, (segment - offset).clamp(None, share)):
             elemental.store_outputs(fusion.position(start + offset + x))

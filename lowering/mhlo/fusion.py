@@ -28,9 +28,7 @@ class Fusion(Pass, name="hlo-fusion"):
 
     def run(self, module: ir.Module) -> None:
         for block in list(all_blocks(module.operation)):
-            if block.owner.operation.name == "func.func" or isinstance(
-                block.owner.operation.opview, mhlo.ControlFlowOp
-            ):
+            if mhlo.holds_instructions(block.owner.operation.opview):
                 ops = list(block.operations)
                 _build(_Planner(ops).plan(), ops)
 

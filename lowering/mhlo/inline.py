@@ -35,7 +35,7 @@ class Inline(Pass, name="hlo-inline"):
         for name in by_name.keys() - public:
             by_name.pop(name).erase()
         for op in walk(module.operation):
-            if isinstance(op, mhlo.FusionOp) and _is_nested(op):
+            if isinstance(op, mhlo.FusionOp) and not mhlo.holds_instructions(op.operation.parent.opview):
                 _inline(op, op.body)
 
 
@@ -47,8 +47,3 @@ def _inline(op: ir.OpView, body: ir.Block) -> None:
 
 def _is_private(function: ir.OpView) -> bool:
     return function.sym_visibility is not None and function.sym_visibility.value != "public"
-
-
-def _is_nested(fusion: mhlo.FusionOp) -> bool:
-    parent = fusion.operation.parent
-    return parent.name != "func.func" and not isinstance(parent.opview, mhlo.ControlFlowOp)

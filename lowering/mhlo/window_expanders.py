@@ -21,9 +21,11 @@ from hlokit.lowering.pass_manager import Rewriter
 class GatherExpander(Rewriter, name="gather-expander"):
     """Rewrite gathers as dynamic slices: all of them, as loops, or only those that need no loop.
 
-    Guarantees: no gather is left (`all`), or none with one index vector or the whole operand as its slice (`simple`).
+    Guarantees: outside fusions, no gather is left (`all`), or none that has one index vector or the whole operand as
+    its slice (`simple`).
     """
 
+    enters_kernels = False
     mode: Literal["all", "simple"] = "simple"
 
     def rewrite(self, op: ir.OpView) -> ir.Value | None:
@@ -57,8 +59,10 @@ class ScatterExpander(Rewriter, name="scatter-expander"):
     """Rewrite scatters as loops that read a window, combine it with an update and write it back.
 
     Requires: combiners of elementwise ops and constants.
-    Guarantees: no scatter is left.
+    Guarantees: no scatter is left outside fusions.
     """
+
+    enters_kernels = False
 
     def rewrite(self, op: ir.OpView) -> list[ir.Value] | None:
         if not isinstance(op, mhlo.ScatterOp):

@@ -50,9 +50,11 @@ class GatherSimplifier(Rewriter, name="gather-simplifier"):
 class ScatterSimplifier(Rewriter, name="scatter-simplifier"):
     """Rewrite scatters as transposes, reshapes and a scatter of updates [N, ...] at indices [N, K].
 
-    Guarantees: `is_simple` holds for each scatter that has elements to move. So `index_vector_dim` is 1, no
-    dimension is inserted, `update_window_dims` is [1, 2, ...] and `scatter_dims_to_operand_dims` is [0, 1, ...].
+    Guarantees: `is_simple` holds for each scatter outside fusions that has elements to move. So `index_vector_dim`
+    is 1, no dimension is inserted, `update_window_dims` is [1, 2, ...] and the indices start the first dimensions.
     """
+
+    enters_kernels = False  # In a fusion, a scatter must stay the root.
 
     def rewrite(self, op: ir.OpView) -> list[ir.Value] | None:
         if not isinstance(op, mhlo.ScatterOp) or is_simple(op) or is_degenerate(op):

@@ -174,7 +174,8 @@ def test_python_numbers_take_the_parameter_type():
         ((X.T,), r"argument 0 of @main: expected float32\[3, 4\], but got float32\[4, 3\]"),
         ((X.astype(np.float64),), r"but got float64\[3, 4\]"),
         ((None,), "expected an array of numbers, but got NoneType"),
-        (([[1], [2, 3]],), "expected an array of numbers, but got list"),
+        (([[1], [2, 3]],), "cannot read this list as an array"),
+        ((jax.random.key(0),), "argument 0 of @main: cannot read this"),
     ],
 )
 def test_wrong_arguments(negate, arguments, message):

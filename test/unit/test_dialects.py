@@ -166,3 +166,13 @@ def test_ops_that_jax_does_not_write():
     )
     assert powers.tolist() == [1024, -27, 1, 0, -1, np.array(3**100 % 2**32, np.uint32).view(np.int32)]
     assert ordered.tolist() == [True, True, False, False]
+
+
+def test_an_lmhlo_gather_from_an_empty_array_gives_zeros():
+    source = """func.func @main(%table: memref<0xi32>, %ids: memref<64xi32>, %out: memref<64xi32>) {
+      "lmhlo.gather"(%table, %ids, %out) {slice_sizes = array<i64: 0>, dimension_numbers = {
+          collapsed_slice_dims = array<i64: 0>, start_index_map = array<i64: 0>, index_vector_dim = 1}}
+        : (memref<0xi32>, memref<64xi32>, memref<64xi32>) -> ()
+      return
+    }"""
+    assert_same(*run(source, np.int32([]), random(64, np.int32)), np.zeros(64, np.int32))

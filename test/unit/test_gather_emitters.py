@@ -33,6 +33,21 @@ def test_tables_and_rows_are_staged_in_shared_memory(function, table_shape, ids_
     assert emitters(executable) == ["staged_gather"]
 
 
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda x, taken: jnp.concatenate([x, taken]),
+        lambda x, taken: jnp.concatenate([taken, x[:3]]),
+        lambda x, taken: jnp.pad(taken, ((2, 2), (1, 0))),
+    ],
+)
+def test_a_staged_gather_that_only_some_blocks_use(around):
+    def function(x, i):
+        return around(x, jnp.take_along_axis(x, i, 1, mode="clip"))
+
+    assert emitters(check(function, random((6, 512)), ids(512, (6, 512)), target=TINY)) == ["staged_gather"]
+
+
 def test_a_row_that_is_too_long_to_stage_is_read_in_place():
     assert emitters(check(lambda table, i: table[:, i], random((9, 3000)), ids(3000, 3000), target=TINY)) == ["loop"]
 

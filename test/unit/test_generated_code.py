@@ -64,6 +64,11 @@ def test_large_kernels_fill_the_device_with_wide_loads_and_few_registers(functio
     assert not any(each.stack_bytes for each in compiled.resources.values())
 
 
+def test_all_shared_memory_is_dynamic_so_that_a_launch_can_ask_for_the_limit():
+    declarations = re.findall(r".*\.shared \.align.*", for_gpu(jnp.transpose, abstract((512, 512))).ptx)
+    assert [each.split()[0] for each in declarations] == [".extern"]
+
+
 def test_indices_are_32_bits_unless_they_overflow():
     def divides_in_64_bits(rows):
         ptx = for_gpu(lambda x, y: x + y, abstract((rows, 1000), np.uint8), abstract((1000,), np.uint8)).ptx

@@ -119,7 +119,7 @@ def test_donating_by_number_and_what_is_left_alone():
 
 
 def test_a_donated_parameter_may_serve_as_a_temporary():
-    executable = hlokit.compile(stablehlo(lambda x, ids: x.at[ids].add(1).max(), X, IDS), donate_argnums=[0])
+    executable = hlokit.compile(stablehlo(lambda x, ids: x.at[ids].add(1).max(), X, IDS), donate_argnums=0)
     assert_same(executable(hlokit.to_device(X), IDS), jnp.asarray(X).at[IDS].add(1).max())
     assert kinds(executable.thunks) == [KernelThunk, KernelThunk]
 

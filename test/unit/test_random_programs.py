@@ -13,17 +13,8 @@ from support import FULL, TINY, check, random
 SEEDS = range(int(os.environ.get("HLOKIT_TEST_FIRST_SEED", "0")), int(os.environ.get("HLOKIT_TEST_SEEDS", "40")))
 SIZES = [1, 2, 3, 4, 5, 7, 8, 16, 17, 31, 32, 33, 64, 65, 100, 128, 129, 257, 300, 1024, 1031, 4099]
 TYPES = [np.uint8, np.int16, np.int32, np.int64]  # Integers, so that every order of evaluation gives the same.
-KINDS = 2 * ["transpose", "mix", "sum"] + [
-    "reshape",
-    "slice",
-    "reverse",
-    "pad",
-    "join",
-    "broadcast",
-    "convert",
-    "max",
-    "arg",
-]
+KINDS = 2 * ["transpose", "mix", "sum", "take", "put"]
+KINDS += ["reshape", "slice", "reverse", "pad", "join", "broadcast", "convert", "max", "arg"]
 MOST_ELEMENTS = 150_000
 
 
@@ -44,6 +35,14 @@ def pad(xp, x, edges):
     spread[tuple(slice(None, None, gap + 1) for _, _, gap in edges)] = x
     padded = np.pad(spread, [(low + 1, high + 1) for low, high, _ in edges], constant_values=9)
     return padded[(slice(1, -1),) * x.ndim]
+
+
+def put(xp, x, ids, axis, size, adds):
+    start, place = xp.ones((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype), (*[slice(None)] * axis, ids)
+    if xp is jnp:
+        return start.at[place].add(x) if adds else start.at[place].max(x)
+    (np.add if adds else np.maximum).at(start, place, x)
+    return start
 
 
 def draw_step(xp, rng, x, earlier):
@@ -77,6 +76,13 @@ def draw_step(xp, rng, x, earlier):
     if kind == "join":
         pieces = [x, x + 1, xp.split(x, [(x.shape[axis] + 1) // 2], axis)[0], xp.flip(x, axis)]
         return xp.concatenate(rng.sample(pieces, rng.randint(2, 4)), axis)
+    if kind in ("take", "put"):
+        count = rng.choice(SIZES[:-1]) if kind == "take" else x.shape[axis]
+        size = x.shape[axis] if kind == "take" else rng.choice(SIZES)
+        if x.size // x.shape[axis] * max(count, size) > 4 * MOST_ELEMENTS:
+            return x
+        ids = (xp.arange(count) * rng.choice([0, 1, 7]) + x.ravel()[0].astype(np.uint8)) % size
+        return xp.take(x, ids, axis, mode="clip") if kind == "take" else put(xp, x, ids, axis, size, rng.random() < 0.5)
     if kind == "arg":
         return xp.argmin(x // 16, axis)
     keepdims = rng.random() < 0.3

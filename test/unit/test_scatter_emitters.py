@@ -1,5 +1,7 @@
 """Each scatter strategy, on ids of every kind."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +16,7 @@ from support import (
     abstract,
     assert_same,
     bf16,
+    check,
     compile_checked,
     emitters,
     for_gpu,
@@ -142,6 +145,18 @@ def test_a_hundred_million_values_in_one_bin(keys):
     assert total == pytest.approx(inputs[0].sum(dtype=np.float64) * 10**5, rel=1e-4)
 
 
+@pytest.mark.parametrize("cold", [0, 3000], ids=["from the start", "once the table is full"])
+def test_frequent_keys_are_summed_apart_from_their_outputs(cold):
+    """Added one at a time, ones would be lost on 2^24."""
+    x, hot = np.full(1 << 17, 2**24, np.float32), np.int32([0, 1, 1024, 1 << 16])
+    share = np.concatenate([2000 + np.arange(cold, dtype=np.int32), np.resize(hot, 16384 - cold)])
+    inputs = x, np.tile(share, 2), np.ones(2 * len(share), np.float32)
+    [got] = run(
+        stablehlo(scatter_rows("scatter_add"), *inputs), *inputs, target=replace(TINY, shared_bytes_per_block=16384)
+    )
+    np.testing.assert_allclose(got[hot] - 2**24, (16384 - cold) / 2, rtol=0.01)
+
+
 @pytest.mark.parametrize(("keys", "count"), [(20, 1501), (1500, 1501)], ids=["bins", "cached"])
 @pytest.mark.parametrize("name", ["max", "min", "add"])
 def test_nan_and_signed_zeros(name, keys, count):
@@ -244,6 +259,38 @@ def test_variadic_scatters_update_their_arrays_together(body, keys):
         else:
             assert_same(got, np.where(got_labels < 0, start, values[got_labels]))
             assert_same(got_labels >= 0, np.isin(np.arange(keys), ids))
+
+
+@pytest.mark.parametrize("keys", [20, 5000])
+def test_an_overwritten_column_comes_from_one_update(keys):
+    function = jax.vmap(lambda x, ids, updates: x.at[:, ids].set(updates))
+    ids, updates = random((2, 900), np.int32) % 20, np.tile(np.arange(900, dtype=np.int32), (2, 6, 1))
+    inputs = np.full((2, 6, keys), -1, np.int32), ids, updates
+    executable = compile_checked(stablehlo(function, *inputs), TINY)
+    assert strategy(executable) == ["scatter_elect", "scatter_winners"]
+    got = np.asarray(executable(*inputs))
+    assert (got == got[:, :1]).all()
+    assert (np.take_along_axis(ids, got[:, 0, :20], 1) == np.arange(20)).all()
+
+
+@pytest.mark.parametrize("count", [6, 600])
+def test_a_combiner_may_loop_and_branch(count):
+    def step(value):
+        halved = lax.while_loop(lambda each: each % 2 == 0, lambda each: each // 2, value)
+        return lax.switch(halved % 4 - 1, [lambda: halved * 3 + 1, lambda: halved, lambda: halved + 5])
+
+    def function(x, ids):
+        return x.at[ids].apply(step)
+
+    def reference(x, ids):
+        x = x.copy()
+        for row in ids:
+            odd = x[row] // (x[row] & -x[row])
+            x[row] = np.where(odd % 4 == 1, odd * 3 + 1, odd + 5)
+        return x
+
+    inputs = small_integers((9, 4), np.int32) * 1001, random(count, np.int32) % 9
+    check(function, *inputs, target=TINY, reference=reference)
 
 
 def test_a_combiner_that_is_not_associative_sees_each_update_by_itself():

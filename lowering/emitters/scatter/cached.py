@@ -1,11 +1,9 @@
 """Scatters into many keys: the frequent ones are combined in shared memory, and the rest by global atomics."""
 
-from hlokit.lowering.arithmetic import ceil_power_of_two, floor_power_of_two
 from hlokit.lowering.emitters.atomics import combine_into
 from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.dispatch import emit_fusion
 from hlokit.lowering.emitters.fusion_view import FusionView
-from hlokit.lowering.emitters.kernel import ACCESS_BYTES
 from hlokit.lowering.emitters.memory import shared_buffer
 from hlokit.lowering.emitters.registers import Reg, from_lanes
 from hlokit.lowering.emitters.scatter.bins import identity, word_op
@@ -14,8 +12,7 @@ from hlokit.lowering.emitters.scatter.problem import Scatter
 from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs, word_type
 from hlokit.lowering.index import lane
 
-MAX_SLOTS = 16384  # On an H100, with token-like ids, this many do better than two blocks with 4,096 each.
-MAX_SHARE = 1 << 18  # Each block starts with an empty table, so keys that become frequent later get slots too.
+MAX_SHARE = 1 << 18  # Each block starts with an empty table, which so follows keys that change along the way.
 
 
 def rounds_in_place(scatter: Scatter, mnemonics: list[str]) -> list[bool]:
@@ -34,12 +31,11 @@ def emit_cached(scatter: Scatter, mnemonics: list[str]) -> None:
     ]
     scatter.initialize(sinks)
     shares = Shares.of(scatter, target.multiprocessors, MAX_SHARE)
-    slot_bytes = scatter.key_type.itemsize + width * sum(word_type(element).itemsize for element in scatter.elements)
-    room = floor_power_of_two((target.shared_bytes_per_block - ACCESS_BYTES * len(sinks)) // slot_bytes)
-    slots = min(MAX_SLOTS, room, ceil_power_of_two(min(scatter.keys, shares.size)))
+    slot_bytes = width * sum(word_type(element).itemsize for element in scatter.elements)
 
     with instruction.kernel("scatter_cached", scatter.batches * shares.parts, shares.threads) as kernel:
-        hot = HotKeys(kernel, slots, scatter.key_type)
+        hot = HotKeys(kernel, scatter.key_type, scatter.keys, shares.size, slot_bytes, target.shared_bytes_per_block)
+        slots = hot.size
         cached = [shared_buffer(kernel, slots * width, word_type(element)) for element in scatter.elements]
         for array, buffer in enumerate(cached):
             buffer.fill(identity(mnemonics[array], scatter, array))

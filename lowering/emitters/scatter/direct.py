@@ -45,12 +45,12 @@ def emit_pairwise(scatter: Scatter) -> None:
 
 
 def emit_winners(scatter: Scatter) -> None:
-    """For rows of which one counts for each key, because they are unique or overwrite each other.
+    """For windows of which one counts for each key, because they are unique or overwrite each other.
 
-    Each update writes its number at its key, and the one that stays there wins. So a row is never a mix of several.
+    Each update writes its number at its key, and the one that stays there wins. So none is ever a mix of several.
     """
-    instruction, updates = scatter.instruction, scatter.batches * scatter.count
-    winners = instruction.scratch(scatter.batches * scatter.keys, integer_for(scatter.count))
+    instruction, updates = scatter.instruction, scatter.index_batches * scatter.count
+    winners = instruction.scratch(scatter.index_batches * scatter.keys, integer_for(scatter.count))
     by_keys = scatter.visits_keys() and scatter.covers_outputs and not scatter.is_in_place
     if by_keys:
         instruction.fill(winners, NO_KEY)
@@ -58,13 +58,13 @@ def emit_winners(scatter: Scatter) -> None:
         scatter.initialize()
 
     def slot(batch: Index, key: Index) -> Index:
-        return (batch * scatter.keys + key).recombined()
+        return (scatter.index_batch_of(batch) * scatter.keys + key).recombined()
 
     threads = instruction.block_threads
     with instruction.kernel("scatter_elect", ceil_div(updates, threads), threads) as kernel:
         row = kernel.block * threads + kernel.thread
         with kernel.when(row < updates):
-            batch, number = delinearize(row, (scatter.batches, scatter.count))
+            batch, number = scatter.first_batch_of(row // scatter.count), row % scatter.count
             with kernel.when((key := scatter.key(kernel, batch, number)) >= 0):
                 winners.buffer(kernel).store(slot(batch, scatter.index_of(key)), kernel.value(number))
 
@@ -77,7 +77,8 @@ def emit_winners(scatter: Scatter) -> None:
                         scatter.combine(kernel, total, scatter.updates(kernel, batch, number, column))
         return
     for kernel, row, columns in scatter.each_row("scatter_winners", scatter.batches * scatter.keys, may_pair=True):
-        (batch, place), winner = delinearize(row, (scatter.batches, scatter.keys)), winners.buffer(kernel).load(row)
+        batch, place = delinearize(row, (scatter.batches, scatter.keys))
+        winner = winners.buffer(kernel).load(slot(batch, place))
         for has_winner in kernel.branches(winner >= 0):
             for column in columns:
                 with scatter.rewriting(kernel, batch, place, column) as total:

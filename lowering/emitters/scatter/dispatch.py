@@ -30,7 +30,7 @@ def emit_scatter(instruction: Instruction, fusion: FusionView, op: mhlo.ScatterO
     if op.unique_indices or count == 1:
         spares_initializing = scatter.visits_keys() and scatter.covers_outputs and not scatter.is_in_place
         (emit_winners if spares_initializing and row_bytes >= SECTOR_BYTES and not is_small else emit_stores)(scatter)
-    elif scatter.overwrites and elements == 1:
+    elif scatter.overwrites and elements == 1 and scatter.batches == scatter.index_batches:
         emit_stores(scatter)
     elif count <= ALWAYS_PAIRWISE_COUNT or (
         count <= MAX_PAIRWISE_COUNT and 8 * comparisons <= launch_bytes and not _suits_atomics(scatter, is_small)

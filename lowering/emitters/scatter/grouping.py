@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hlokit.lowering.arithmetic import ceil_div, ceil_power_of_two, floor_power_of_two, round_up
+from hlokit.lowering.arithmetic import ceil_div, round_up
 from hlokit.lowering.emitters.atomics import fetch_and
 from hlokit.lowering.emitters.kernel import WARP_SIZE, Kernel
 from hlokit.lowering.emitters.memory import Buffer, Storage, shared_buffer
@@ -43,7 +43,7 @@ def group_updates(scatter: Scatter) -> Groups:
     )
     instruction.fill(groups.counts, 0)
     threads = min(BLOCK_THREADS, instruction.target.threads_per_block, round_up(ceil_div(updates, STEPS), WARP_SIZE))
-    blocks = ceil_div(updates, threads * STEPS)
+    blocks, room = ceil_div(updates, threads * STEPS), instruction.target.shared_bytes_per_block
 
     def each_update(kernel: Kernel) -> list[tuple[Index, Index]]:
         """This thread's updates: as numbered, and kept in bounds."""
@@ -57,9 +57,8 @@ def group_updates(scatter: Scatter) -> Groups:
             key = scatter.key(kernel, batch, within)
             group = key + kernel.value(batch * scatter.keys, key.element)
             found.append(select(kernel.truth(number < updates) & (key >= 0), group, NO_KEY))
-        room = floor_power_of_two(instruction.target.shared_bytes_per_block // (2 * 8))
-        slots = min(ceil_power_of_two(min(2 * threads * STEPS, size)), room)
-        ranks = _reserve(groups.counts.buffer(kernel), found, [constant(1, number_type)] * STEPS, slots)
+        hot = HotKeys(kernel, scatter.key_type, size, threads * STEPS, number_type.itemsize, room)
+        ranks = _reserve(groups.counts.buffer(kernel), hot, found, [constant(1, number_type)] * STEPS)
         for (number, _), group, rank in zip(each_update(kernel), found, ranks, strict=True):
             with kernel.when(number < updates):
                 groups.group_of.buffer(kernel).store(number, group)
@@ -72,7 +71,10 @@ def group_updates(scatter: Scatter) -> Groups:
             group, rank = (each.buffer(kernel).load(inside) for each in (groups.group_of, groups.ranks))
             firsts.append(select(kernel.truth(number < updates) & rank.equals(0), group, NO_KEY))
         amounts = [counts.load(groups.index(group.maximum(0))) for group in firsts]
-        starts = _reserve(counts, [select(group >= 0, group.like(size), NO_KEY) for group in firsts], amounts, 1)
+        cursor = HotKeys(kernel, scatter.key_type, 1, 1, number_type.itemsize, room)
+        starts = _reserve(
+            counts, cursor, [select(group >= 0, group.like(0), NO_KEY) for group in firsts], amounts, size
+        )
         for group, start in zip(firsts, starts, strict=True):
             with kernel.when(group >= 0):
                 groups.starts.buffer(kernel).store(groups.index(group), start)
@@ -85,18 +87,18 @@ def group_updates(scatter: Scatter) -> Groups:
     return groups
 
 
-def _reserve(counters: Buffer, keys: list[Reg], amounts: list[Reg], slots: int) -> list[Reg]:
-    """Add each amount to its key's counter, and give what that held, or -1 for NO_KEY.
+def _reserve(counters: Buffer, hot: HotKeys, keys: list[Reg], amounts: list[Reg], first: int = 0) -> list[Reg]:
+    """Add each amount to the counter at `first` plus its key, and give what that held, or -1 for NO_KEY.
 
     Keys that get a slot are added up in shared memory first, so that a frequent one costs a block one global atomic.
     """
-    kernel, zero = counters.kernel, constant(0, counters.element)
-    hot, subtotals = HotKeys(kernel, slots, keys[0].element), shared_buffer(kernel, slots, counters.element)
+    kernel, zero, slots = counters.kernel, constant(0, counters.element), hot.size
+    subtotals = shared_buffer(kernel, slots, counters.element)
     subtotals.fill(zero)
     kernel.barrier()
 
     def counter(key: Reg) -> Index:
-        return kernel.index(key, 0, counters.size - 1)
+        return first + kernel.index(key, 0, counters.size - first - 1)
 
     taken = [(kernel.local(kernel.value(0).element), kernel.local(counters.element)) for _ in keys]
     for key, amount, (slot, before) in zip(keys, amounts, taken, strict=True):

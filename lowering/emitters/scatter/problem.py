@@ -26,6 +26,7 @@ from hlokit.lowering.positions import (
     delinearize_groups,
     index_positions,
     last_starts,
+    linearize,
     position_in_window,
 )
 
@@ -63,6 +64,9 @@ class Scatter:
             prod(self._dims[each] for each in group)
             for group in (self._batch_dims, self._update_dims, self._column_dims)
         )
+        # Batches that differ only along a window have the same indices.
+        self._batching_dims = tuple(each for each in self._batch_dims if each in batching)
+        self.index_batches = prod(self._dims[each] for each in self._batching_dims)
         self._key_dims = {dimension: op.operand_dims[dimension] for dimension in sorted(numbers.index_map)}
         self.keys = prod(self._key_dims.values())
         self.key_type = integer_for(self.batches * self.keys + 1)
@@ -88,6 +92,16 @@ class Scatter:
     def _position(self, batch: Index, number: Index, column: Index) -> Position:
         groups = (self._batch_dims, batch), (self._update_dims, number), (self._column_dims, column)
         return delinearize_groups(self._dims, *groups)
+
+    def index_batch_of(self, batch: Index) -> Index:
+        return self._regrouped(batch, self._batch_dims, self._batching_dims)
+
+    def first_batch_of(self, index_batch: Index) -> Index:
+        return self._regrouped(index_batch, self._batching_dims, self._batch_dims)
+
+    def _regrouped(self, flat: Index, source: Dims, target: Dims) -> Index:
+        position = delinearize_groups(self._dims, (source, flat))
+        return linearize([position[each] for each in target[::-1]], tuple(self._dims[each] for each in target[::-1]))
 
     def key(self, kernel: Kernel, batch: Index, number: Index) -> Reg:
         """NO_KEY if any of the update's window is out of bounds."""

@@ -1,4 +1,6 @@
 // RUN: hlokit-opt %s -hlo-legalize-to-lhlo | FileCheck %s
+// RUN: hlokit-opt %s -hlo-fusion -scatter-simplifier -scatter-expander | FileCheck %s --check-prefix=FUSED
+// FUSED-COUNT-3: "mhlo.scatter"
 // RUN: hlokit-run %s --emit=thunks | FileCheck %s --check-prefix=THUNKS
 
 // The first scatter may not write to its parameter. The second takes over the first's buffer, and the third the
