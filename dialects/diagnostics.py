@@ -14,7 +14,7 @@ NAMELESS_FILE = "-"
 def describe(location: ir.Location) -> str | None:
     """The innermost `file:line:column` in a location, else its name, else None."""
     if location.is_a_file():
-        return f"{location.filename}:{location.start_line}:{location.start_col}"
+        return location.filename + f":{location.start_line}:{location.start_col}" * (location.start_line > 0)
     if location.is_a_name():
         return describe(location.child_loc) or location.name_str
     if location.is_a_callsite():

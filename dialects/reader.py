@@ -33,7 +33,7 @@ def read_module(source: Source, name: str = "<source>") -> ir.Module:
             module = _parse(data.removeprefix(b"\xef\xbb\xbf"))
             _normalise(module, name)
     except CompileError as error:
-        if error.location is None or error.location.startswith(f"{NAMELESS_FILE}:"):
+        if error.location is None or error.location.partition(":")[0] == NAMELESS_FILE:
             error.location = name + (error.location or "").removeprefix(NAMELESS_FILE)
         if re.match(r"custom op '(builtin\.)?func' is unknown", error.message):
             error.message = "'func' is no longer an op: write 'func.func'"

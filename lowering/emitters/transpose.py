@@ -66,7 +66,7 @@ def find_transpose(instruction: Instruction, fusion: FusionView) -> Transpose | 
         if len(shared) == len(order) or run_bytes >= SHARED_RUN_BYTES or not strides[-1]:
             continue
         found = found or Transpose(dims, order, [])
-        room = _tile_limit(instruction) // 256 - sum(shape_of(each).element.itemsize for each in found.staged)
+        room = _tile_limit(instruction) // MIN_ELEMENTS - sum(shape_of(each).element.itemsize for each in found.staged)
         if order[0] == found.order[0] and shape_of(value).element.itemsize <= room:
             found.staged.append(value)
     return found
@@ -106,7 +106,16 @@ def _tile_limit(instruction: Instruction) -> int:
     return min(MAX_TILE_BYTES, instruction.target.shared_bytes_per_block // 2)
 
 
+def _extent(size: int, wanted: int, unit: int) -> int:
+    """A tile's size along one dimension: about `wanted`, but such that a last tile wastes little."""
+    wanted = round_up(wanted, unit)
+    if 2 * size <= 3 * wanted:
+        return size
+    return round_up(ceil_div(size, ceil_div(size, wanted)), unit) if size < 8 * wanted else wanted
+
+
 def _choose_tile(transpose: Transpose, itemsize: int, staged_bytes: int, limit: int) -> Dims:
+    """Double the runs in the two orders until they are long enough, and the tile large enough, or it would not fit."""
     dims, vector = transpose.dims, ACCESS_BYTES // itemsize
 
     def grown(input_run: int, output_run: int) -> Dims:
@@ -115,11 +124,7 @@ def _choose_tile(transpose: Transpose, itemsize: int, staged_bytes: int, limit: 
             run = 1
             for dimension in order:
                 size, unit = dims[dimension], 2 * vector // gcd(run, 2 * vector)  # Runs are whole sectors.
-                most = round_up(ceil_div(wanted, run), unit)
-                even = round_up(ceil_div(size, ceil_div(size, most)), unit)
-                tile[dimension] = max(
-                    tile[dimension], size if 2 * size <= 3 * most else even if size < 8 * most else most
-                )
+                tile[dimension] = max(tile[dimension], _extent(size, ceil_div(wanted, run), unit))
                 run *= tile[dimension]
                 if run >= wanted or tile[dimension] < size:
                     break

@@ -40,6 +40,19 @@ def test_mhlo_builders_infer_their_types():
     assert_same(*run(module, x), squares + squares[::-1])
 
 
+@pytest.mark.parametrize(("start", "expected"), [(1, 64), (3, -96), (100, 50)])
+def test_builders_take_regions_as_functions(start, expected):
+    def number(value):
+        return mhlo.constant(value, Shape((), I32))
+
+    with main_function("tensor<i32>") as (module, x):
+        [doubled] = mhlo.while_([x], lambda n: mhlo.compare(n, "LT", number(50)), lambda n: [mhlo.add(n, n)])
+        others = [lambda: [mhlo.negate(doubled)], lambda: [mhlo.clamp(number(0), doubled, number(50))]]
+        is_one, choice = mhlo.compare(x, "EQ", number(1)), mhlo.subtract(x, number(3))
+        func.return_(mhlo.if_(is_one, lambda: [doubled], lambda: mhlo.case(choice, others)))
+    assert run(module, np.int32(start)) == [expected]
+
+
 def test_a_builder_refuses_an_invalid_op_and_leaves_nothing_behind():
     with main_function("tensor<4xf32>", "tensor<5xf32>") as (module, x, y):
         with pytest.raises(hlokit.CompileError, match="needs operands of one type"):

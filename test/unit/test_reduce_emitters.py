@@ -84,6 +84,19 @@ def test_argmax_is_read_in_the_fast_order():
     assert emitters(executable) == ["row"]  # In order, it would be split.
 
 
+def test_an_argmax_that_is_written_with_max_and_min():
+    def larger(a, b):
+        tied = jnp.minimum(a[1], b[1])
+        return jnp.maximum(a[0], b[0]), jnp.where(a[0] == b[0], tied, jnp.where(a[0] > b[0], a[1], b[1]))
+
+    def function(x):
+        return lax.reduce((x, lax.broadcasted_iota(np.int32, x.shape, 1)), (np.int32(0), np.int32(0)), larger, (1,))
+
+    x = small_integers((64, 3000), np.int32)
+    executable = check(function, x, target=TINY, reference=lambda x: (x.max(1), x.argmax(1).astype(np.int32)))
+    assert emitters(executable) == ["row"]
+
+
 def test_an_argmax_that_keeps_the_last_of_ties():
     def keep_last(a, b):
         return jnp.where(a[0] > b[0], a[0], b[0]), jnp.where(a[0] > b[0], a[1], b[1])

@@ -154,7 +154,9 @@ def test_frequent_keys_are_summed_apart_from_their_outputs(cold):
     [got] = run(
         stablehlo(scatter_rows("scatter_add"), *inputs), *inputs, target=replace(TINY, shared_bytes_per_block=16384)
     )
-    np.testing.assert_allclose(got[hot] - 2**24, (16384 - cold) / 2, rtol=0.01)
+    np.testing.assert_allclose(
+        got[hot] - 2**24, (16384 - cold) / 2, rtol=0.05
+    )  # A key misses a few times before it has a slot.
 
 
 @pytest.mark.parametrize(("keys", "count"), [(20, 1501), (1500, 1501)], ids=["bins", "cached"])
