@@ -59,8 +59,10 @@ def is_associative(op: mhlo.CombiningOp) -> bool:
     The second kind sees nothing but the order of its values, so three of each cover all cases but those with NaN.
     """
     count = op.output_count()
-    if simple_ops(op) or count > MAX_TABULATED_ARRAYS:
-        return bool(simple_ops(op))
+    if simple_ops(op):
+        return True
+    if count > MAX_TABULATED_ARRAYS:
+        return False
     samples = [
         tuple((str(array), value) for array, value in enumerate(each)) for each in product(range(3), repeat=count)
     ]

@@ -21,6 +21,7 @@ from hlokit.runtime.thunks import (
     SequentialThunk,
     Thunk,
     WhileThunk,
+    memset_pattern,
 )
 
 _NOT_EQUAL = 1  # As a predicate of arith.cmpi.
@@ -162,7 +163,7 @@ def _number(user: ir.OpView, value: ir.Value) -> int:
 
 def _pattern(memset: ir.OpView) -> bytes:
     type_ = ir.RankedTensorType.get([], memset.value.type)
-    pattern = dense_values(ir.DenseElementsAttr.get_splat(type_, _attribute(memset, memset.value))).tobytes()
-    if pattern[4:] not in (b"", pattern[:4]):
+    element = dense_values(ir.DenseElementsAttr.get_splat(type_, _attribute(memset, memset.value))).tobytes()
+    if (pattern := memset_pattern(element)) is None:
         raise op_error(memset, "needs a value that repeats every four bytes")
-    return pattern[:4]
+    return pattern

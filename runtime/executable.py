@@ -75,22 +75,29 @@ class Executable:
             each if type(each) is DeviceArray and each.spec == spec and each.device is device else self._input(n, each)
             for n, (each, spec) in enumerate(zip(arguments, program.parameters, strict=True))
         ]
-        addresses, borrowed = [each.memory.address for each in inputs], [each for each in inputs if each.is_borrowed]
+        allocations, borrowed = [each.memory.address for each in inputs], [each for each in inputs if each.is_borrowed]
         arena = device.allocate(program.arena_bytes) if program.arena_bytes else None
         results = [DeviceArray(device, spec, device.allocate(nbytes)) for spec, nbytes in self._fresh_results]
-        for parameter, result in self._donations:
-            # Another library's array cannot be marked as used up, and one that is passed twice is still to be read.
-            is_shared = inputs[parameter].is_borrowed or addresses.count(addresses[parameter]) > 1
-            inputs[parameter] = inputs[parameter].copy() if is_shared else inputs[parameter].give_up()
-            if result is not None:
-                results.insert(result, inputs[parameter])
-        allocations = [each.memory.address for each in inputs + results]
+        if self._donations:
+            self._take_donated(inputs, allocations, results)
+        allocations += [each.memory.address for each in results]
         allocations += [arena.address if arena else 0, *self._constant_addresses]
         for step in steps:
             step(allocations)
         if borrowed:
             device.keep_alive(borrowed)
         return results
+
+    def _take_donated(self, inputs: list[DeviceArray], addresses: list[int], results: list[DeviceArray]) -> None:
+        """Put arrays that may be overwritten in the places of the donated inputs, and among the results."""
+        passed = list(addresses)
+        for parameter, result in self._donations:
+            # Another library's array cannot be marked as used up, and one that is passed twice is still to be read.
+            is_shared = inputs[parameter].is_borrowed or passed.count(passed[parameter]) > 1
+            inputs[parameter] = inputs[parameter].copy() if is_shared else inputs[parameter].give_up()
+            addresses[parameter] = inputs[parameter].memory.address
+            if result is not None:
+                results.insert(result, inputs[parameter])
 
     def _input(self, number: int, argument: object) -> DeviceArray:
         spec = self.program.parameters[number]

@@ -66,6 +66,11 @@ class CopyThunk(Thunk):
         return f"copy {self.source} to {self.target} ({self.target.nbytes} B)"
 
 
+def memset_pattern(element: bytes) -> bytes | None:
+    """The driver repeats patterns of up to four bytes, so a wider element has one only if its halves are equal."""
+    return element[:4] if element[4:] in (b"", element[:4]) else None
+
+
 @dataclass(frozen=True)
 class MemsetThunk(Thunk):
     target: BufferSlice

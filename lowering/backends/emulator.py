@@ -18,7 +18,7 @@ from hlokit.dialects.traversal import blocks_of, rebuild, replace_op, top_level,
 from hlokit.lowering.arithmetic import ceil_div, round_up
 from hlokit.lowering.emitters.atomics import same_bits
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, WARP_SIZE
-from hlokit.lowering.emitters.registers import Reg, apply, constant, emit, lane_by_lane, select, type_of
+from hlokit.lowering.emitters.registers import Reg, apply, constant, emit, index_constant, lane_by_lane, select, type_of
 from hlokit.lowering.pass_manager import run_upstream
 from hlokit.runtime.emulator import SERVICES, SITES, STATE_SIZE, TO_LLVM, Slot
 
@@ -140,7 +140,7 @@ class _Thread:
         return len(self.sites)
 
     def read(self, slot: Slot) -> Reg:
-        return Reg(emit("memref.load", type_of("i64"), self.state, _as_index(constant(slot, I64))), I64)
+        return Reg(emit("memref.load", type_of("i64"), self.state, index_constant(slot)), I64)
 
     def call(self, service: str, *arguments: ir.Value) -> list[ir.Value]:
         results, callee = list(map(ir.Type.parse, SERVICES[service][1])), {"callee": ir.FlatSymbolRefAttr.get(service)}

@@ -15,6 +15,7 @@ from hlokit.lowering.emitters.short import emit_short, is_short
 from hlokit.lowering.emitters.staged_gather import emit_staged_gather, find_staged_gather
 from hlokit.lowering.emitters.transpose import emit_transpose, find_transpose
 from hlokit.lowering.index import Index
+from hlokit.runtime.thunks import memset_pattern
 
 MIN_ROW_PIECE_BYTES = 256  # A row in shorter pieces than this wastes too much of the sectors at their ends.
 
@@ -42,8 +43,7 @@ def _emit_without_kernel(instruction: Instruction, fusion: FusionView) -> bool:
     if others or isinstance(target, Window):
         return False
     if (filler := mhlo.splat_value(value)) is not None:
-        pattern = filler.astype(target.shape.element.dtype).tobytes()
-        if is_repeating := pattern[4:] in (b"", pattern[:4]):
+        if is_repeating := memset_pattern(filler.astype(target.shape.element.dtype).tobytes()) is not None:
             instruction.fill(target, filler)
         return is_repeating
     while isinstance(op := producer(value), mhlo.ReshapeOp | mhlo.TransposeOp | mhlo.copy.op):

@@ -8,12 +8,14 @@ from mlir import ir
 from mlir.dialects import gpu
 
 from hlokit.dialects import lmhlo
-from hlokit.dialects.shapes import ElementType, Shape
+from hlokit.dialects.shapes import I32, ElementType, Shape
 from hlokit.dialects.traversal import update_function_type
 from hlokit.errors import CompileError
+from hlokit.lowering.arithmetic import ceil_div
 from hlokit.lowering.emitters.kernel import Kernel
 from hlokit.lowering.emitters.memory import Storage
-from hlokit.lowering.emitters.registers import constant, emit, type_of
+from hlokit.lowering.emitters.registers import constant, index_constant
+from hlokit.lowering.index import Index
 from hlokit.runtime.description import DeviceDescription
 
 KERNEL_MODULE = "kernels"
@@ -48,7 +50,7 @@ class Instruction:
         ir.Operation.create("gpu.memcpy", operands=[target.memref, source.memref])
 
     def fill(self, target: Storage, value: float | np.ndarray) -> None:
-        """The driver repeats patterns of up to four bytes, so a wider value must have equal halves."""
+        """The value must have a `memset_pattern`."""
         ir.Operation.create(
             "gpu.memset", operands=[target.memref, constant(value, target.shape.element.in_memory).value]
         )
@@ -75,17 +77,21 @@ class Instruction:
         function.attributes["arg_attrs"] = ir.ArrayAttr.get([distinct] * len(kernel.arguments))
         self._check_limits(kernel)
 
-        def number(value: int, type_: str = "index") -> ir.Value:
-            return emit("arith.constant", type_of(type_), value=ir.IntegerAttr.get(type_of(type_), value))
-
-        one = number(1)
+        one = index_constant(1)
         gpu.launch_func(
             [KERNEL_MODULE, name],
-            (number(blocks), one, one),
-            (number(threads), one, one),
+            (index_constant(blocks), one, one),
+            (index_constant(threads), one, one),
             list(kernel.arguments),
-            dynamic_shared_memory_size=number(kernel.shared_bytes, "i32") if kernel.shared_bytes else None,
+            dynamic_shared_memory_size=constant(kernel.shared_bytes, I32).value if kernel.shared_bytes else None,
         )
+
+    def each_item(self, emitter: str, count: int, threads: int) -> Iterator[tuple[Kernel, Index]]:
+        """A kernel with a thread for each of so many items."""
+        with self.kernel(emitter, ceil_div(count, threads), threads) as kernel:
+            item = kernel.block * threads + kernel.thread
+            with kernel.when(item < count):
+                yield kernel, item
 
     def _check_limits(self, kernel: Kernel) -> None:
         for needed, limit, what in (

@@ -10,7 +10,7 @@ from mlir import ir
 from hlokit.dialects import hlogpu
 from hlokit.dialects.shapes import BOOL, I32, I64, UNSIGNED, ElementType
 from hlokit.lowering.arithmetic import round_up
-from hlokit.lowering.emitters.registers import Reg, constant, emit, type_of
+from hlokit.lowering.emitters.registers import Reg, constant, emit, index_constant, type_of
 from hlokit.lowering.index import (
     Atom,
     Clamp,
@@ -142,7 +142,7 @@ class Kernel:
     def address(self, index: IndexLike) -> ir.Value:
         """An index as MLIR's `index` type. The constant is added last, so that it ends up in the instruction."""
         index, type_ = as_index(index), type_of("index")
-        offset = emit("arith.constant", type_, value=ir.IntegerAttr.get(type_, index.constant))
+        offset = index_constant(index.constant)
         if not index.terms:
             return offset
         varying = index - index.constant

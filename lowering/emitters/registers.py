@@ -173,6 +173,10 @@ def constant(number: float | np.ndarray, element: ElementType, lanes: int = 1) -
     return Reg(emit("arith.constant", type_, value=ir.Attribute.parse(literal)), element, lanes)
 
 
+def index_constant(number: int) -> ir.Value:
+    return emit("arith.constant", type_of("index"), value=ir.IntegerAttr.get(type_of("index"), number))
+
+
 def apply(name: str, first: Reg, *others: Operand, gives: ElementType | None = None, **attributes: ir.Attribute) -> Reg:
     """An elementwise op of an upstream dialect."""
     operands = [first, *map(first.like, others)]

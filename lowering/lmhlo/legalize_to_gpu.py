@@ -22,7 +22,7 @@ from hlokit.dialects.traversal import (
 )
 from hlokit.lowering.emitters.instruction import KERNEL_MODULE, Instruction, flat_type
 from hlokit.lowering.emitters.memory import Storage
-from hlokit.lowering.emitters.registers import Reg, emit, type_of
+from hlokit.lowering.emitters.registers import Reg, emit, index_constant, type_of
 from hlokit.lowering.emitters.steps import emit_steps
 from hlokit.lowering.lmhlo.signature import read_roles, write_roles
 from hlokit.lowering.pass_manager import Pass
@@ -154,8 +154,7 @@ class _Legalizer:
         """As scf, on the host. A load there from a device's buffer waits for the device."""
 
         def load_selector() -> Reg:
-            first = emit("arith.constant", type_of("index"), value=ir.IntegerAttr.get(type_of("index"), 0))
-            return Reg.of(emit("memref.load", op.selector.type.element_type, op.selector, first))
+            return Reg.of(emit("memref.load", op.selector.type.element_type, op.selector, index_constant(0)))
 
         blocks = blocks_of(op)
         if isinstance(op, lmhlo.WhileOp):

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from functools import partial
 
-from hlokit.dialects import mhlo
 from hlokit.lowering.arithmetic import floor_power_of_two
 from hlokit.lowering.emitters.atomics import combine_into, is_native, same_bits
 from hlokit.lowering.emitters.combiner import Combiner, Values
 from hlokit.lowering.emitters.dispatch import emit_reduction
 from hlokit.lowering.emitters.kernel import ACCESS_BYTES, WARP_SIZE, Kernel, Locals
-from hlokit.lowering.emitters.memory import Buffer, shared_buffer
+from hlokit.lowering.emitters.memory import Buffer
 from hlokit.lowering.emitters.reduction import Partials, Reduction
-from hlokit.lowering.emitters.registers import Reg, constant
+from hlokit.lowering.emitters.registers import Reg
 from hlokit.lowering.emitters.scalar_ops import LOWERINGS
 from hlokit.lowering.emitters.scatter.problem import Scatter
-from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs, word_type
+from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs
+from hlokit.lowering.emitters.scatter.table import Table, row_bytes
 from hlokit.lowering.index import Index
 from hlokit.lowering.positions import delinearize
 
@@ -34,7 +34,7 @@ class BinsPlan:
 def plan_bins(scatter: Scatter) -> BinsPlan | None:
     """None if the bins do not fit, or outnumber a block's updates so that merging them would be most of the work."""
     target = scatter.instruction.target
-    nbytes = scatter.keys * scatter.width * sum(word_type(element).itemsize for element in scatter.elements)
+    nbytes = scatter.keys * row_bytes(scatter)
     room = target.shared_bytes_per_block - ACCESS_BYTES * len(scatter.outputs)
     resident = 2 if 2 * nbytes + SYSTEM_SHARED_BYTES <= room else 1
     shares = Shares.of(scatter, resident * target.multiprocessors, MAX_SHARE)
@@ -43,17 +43,6 @@ def plan_bins(scatter: Scatter) -> BinsPlan | None:
         return None
     copies = min(WARP_SIZE, min(COPIES_BYTES, room // 2) // nbytes, shares.size // (4 * scatter.keys))
     return BinsPlan(shares, floor_power_of_two(copies))
-
-
-def identity(mnemonic: str, scatter: Scatter, array: int) -> Reg:
-    """As shared memory holds it."""
-    element = scatter.elements[array]
-    return constant(mhlo.identity_of(mnemonic, element), element).to(word_type(element))
-
-
-def word_op(mnemonic: str, scatter: Scatter, array: int) -> str:
-    """The op that does the same to words. Adding bools is `or`, which cannot overflow to 0."""
-    return {"add": "or", "multiply": "and"}.get(mnemonic, mnemonic) if scatter.elements[array].bits == 1 else mnemonic
 
 
 def emit_bins(scatter: Scatter, mnemonics: list[str], plan: BinsPlan) -> None:
@@ -68,32 +57,27 @@ def emit_bins(scatter: Scatter, mnemonics: list[str], plan: BinsPlan) -> None:
 
     merging = Reduction(1, shares.parts, scatter.batches * size, [], Combiner(scatter.fusion, [scatter.op]), finish)
     partials = Partials.of(instruction, merging, 1 if merges_atomically else shares.parts)
-    ops = [word_op(mnemonic, scatter, array) for array, mnemonic in enumerate(mnemonics)]
 
     with instruction.kernel("scatter_bins", scatter.batches * shares.parts, shares.threads) as kernel:
-        identities = [identity(mnemonic, scatter, array) for array, mnemonic in enumerate(mnemonics)]
-        bins = [shared_buffer(kernel, size * copies, each.element) for each in identities]
-        for buffer, each in zip(bins, identities, strict=True):
-            buffer.fill(each)
+        bins = Table(kernel, scatter, mnemonics, scatter.keys, copies)
         kernel.barrier()
 
         def add(key: Reg, values: Values) -> None:
-            for place, value in enumerate(values):
-                array, column = divmod(place, scatter.width)
-                address = (scatter.index_of(key) * scatter.width + column) * copies + kernel.thread % copies
-                combine_into(instruction.target, ops[array], bins[array], address, value)
+            bins.add(scatter.index_of(key), values)
 
         combine_runs(kernel, scatter, mnemonics, shares, copies < WARP_SIZE, add)
         kernel.barrier()
 
         batch, part = kernel.block // shares.parts, kernel.block % shares.parts
         for item in kernel.block_loop(size):
-            totals = list(map(partial(_fold_copies, item, copies), ops, bins))
+            totals = list(map(partial(_fold_copies, item, copies), bins.ops, bins.arrays))
             if not merges_atomically:
                 partials.store(kernel, batch * size + item, part, list(map(Reg.to, totals, scatter.accumulators)))
                 continue
             place = scatter.place(batch, item // scatter.width, item % scatter.width)
-            for mnemonic, storage, total, empty in zip(mnemonics, scatter.outputs, totals, identities, strict=True):
+            for mnemonic, storage, total, empty in zip(
+                mnemonics, scatter.outputs, totals, bins.identities, strict=True
+            ):
                 with kernel.when(~same_bits(total, empty)):
                     combine_into(instruction.target, mnemonic, storage.buffer(kernel), storage.address(place), total)
     emit_reduction(instruction, partials.rest)

@@ -4,12 +4,11 @@ from hlokit.lowering.emitters.atomics import combine_into
 from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.dispatch import emit_fusion
 from hlokit.lowering.emitters.fusion_view import FusionView
-from hlokit.lowering.emitters.memory import shared_buffer
 from hlokit.lowering.emitters.registers import Reg, from_lanes
-from hlokit.lowering.emitters.scatter.bins import identity, word_op
 from hlokit.lowering.emitters.scatter.hot_keys import HotKeys
 from hlokit.lowering.emitters.scatter.problem import Scatter
-from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs, word_type
+from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs
+from hlokit.lowering.emitters.scatter.table import Table, row_bytes
 from hlokit.lowering.index import lane
 
 MAX_SHARE = 1 << 18  # Each block starts with an empty table, which so follows keys that change along the way.
@@ -31,14 +30,11 @@ def emit_cached(scatter: Scatter, mnemonics: list[str]) -> None:
     ]
     scatter.initialize(sinks)
     shares = Shares.of(scatter, target.multiprocessors, MAX_SHARE)
-    slot_bytes = width * sum(word_type(element).itemsize for element in scatter.elements)
+    room = target.shared_bytes_per_block
 
     with instruction.kernel("scatter_cached", scatter.batches * shares.parts, shares.threads) as kernel:
-        hot = HotKeys(kernel, scatter.key_type, scatter.keys, shares.size, slot_bytes, target.shared_bytes_per_block)
-        slots = hot.size
-        cached = [shared_buffer(kernel, slots * width, word_type(element)) for element in scatter.elements]
-        for array, buffer in enumerate(cached):
-            buffer.fill(identity(mnemonics[array], scatter, array))
+        hot = HotKeys(kernel, scatter.key_type, scatter.keys, shares.size, row_bytes(scatter), room)
+        cached = Table(kernel, scatter, mnemonics, hot.size)
         kernel.barrier()
 
         def add_to_outputs(key: Reg, values: Values) -> None:
@@ -50,20 +46,17 @@ def emit_cached(scatter: Scatter, mnemonics: list[str]) -> None:
         def add(key: Reg, values: Values) -> None:
             slot = hot.slot_of(key)
             for has_slot in kernel.branches(slot >= 0):
-                if not has_slot:
+                if has_slot:
+                    cached.add(kernel.index(slot, 0, hot.size - 1), values)
+                else:
                     add_to_outputs(key, values)
-                for place, value in enumerate(values if has_slot else []):
-                    array, column = divmod(place, width)
-                    address = kernel.index(slot, 0, slots - 1) * width + column
-                    combine_into(target, word_op(mnemonics[array], scatter, array), cached[array], address, value)
 
         combine_runs(kernel, scatter, mnemonics, shares, True, add)
         kernel.barrier()
-        for slot in kernel.block_loop(slots):
+        for slot in kernel.block_loop(hot.size):
             with kernel.when((key := hot.keys.load(slot)) >= 0):
-                add_to_outputs(
-                    key, [buffer.load(slot * width + column) for buffer in cached for column in range(width)]
-                )
+                row = [array.load(slot * width + column) for array in cached.arrays for column in range(width)]
+                add_to_outputs(key, row)
 
     for result, sink, storage in zip(scatter.op.results, sinks, scatter.outputs, strict=True):
         if sink != storage:

@@ -1,6 +1,6 @@
 """Scatters with a thread for each vector of the updates."""
 
-from hlokit.lowering.arithmetic import ceil_div
+from hlokit.dialects.shapes import BOOL
 from hlokit.lowering.emitters.atomics import combine_into
 from hlokit.lowering.emitters.scatter.problem import NO_KEY, Scatter, integer_for
 from hlokit.lowering.index import Index
@@ -13,19 +13,15 @@ def emit_stores(scatter: Scatter) -> None:
     """For updates that do not collide, or single elements of which any may win."""
     scatter.initialize()
     for kernel, batch, number, key, columns in scatter.each_update("scatter_stores", may_pair=True):
-        for column in columns:
-            with scatter.rewriting(kernel, batch, scatter.index_of(key), column) as total:
-                scatter.combine(kernel, total, scatter.updates(kernel, batch, number, column))
+        scatter.apply(kernel, batch, number, scatter.index_of(key), columns)
 
 
 def emit_atomics(scatter: Scatter, mnemonics: list[str]) -> None:
     """For so few updates that it costs little even if they all collide."""
     scatter.initialize()
     for kernel, batch, number, key, [column] in scatter.each_update("scatter_atomics"):
-        place, values = (
-            scatter.place(batch, scatter.index_of(key), column),
-            scatter.updates(kernel, batch, number, column),
-        )
+        place = scatter.place(batch, scatter.index_of(key), column)
+        values = scatter.updates(kernel, batch, number, column)
         for mnemonic, storage, value in zip(mnemonics, scatter.outputs, values, strict=True):
             combine_into(scatter.instruction.target, mnemonic, storage.buffer(kernel), storage.address(place), value)
 
@@ -34,7 +30,7 @@ def emit_pairwise(scatter: Scatter) -> None:
     """For a handful of updates and any combiner: the first with each key applies all that share it, in order."""
     scatter.initialize()
     for kernel, batch, number, key, [column] in scatter.each_update("scatter_pairwise"):
-        is_first = kernel.local(key.equals(0).element)
+        is_first = kernel.local(BOOL)
         is_first.set(key >= 0)
         for earlier in kernel.loop(number, PAIRWISE_UNROLL):
             is_first.set(is_first.get() & ~scatter.key(kernel, batch, earlier).equals(key))
@@ -51,7 +47,7 @@ def emit_winners(scatter: Scatter) -> None:
     """
     instruction, updates = scatter.instruction, scatter.index_batches * scatter.count
     winners = instruction.scratch(scatter.index_batches * scatter.keys, integer_for(scatter.count))
-    by_keys = scatter.visits_keys() and scatter.covers_outputs and not scatter.is_in_place
+    by_keys = scatter.spares_initializing()
     if by_keys:
         instruction.fill(winners, NO_KEY)
     else:
@@ -60,21 +56,16 @@ def emit_winners(scatter: Scatter) -> None:
     def slot(batch: Index, key: Index) -> Index:
         return (scatter.index_batch_of(batch) * scatter.keys + key).recombined()
 
-    threads = instruction.block_threads
-    with instruction.kernel("scatter_elect", ceil_div(updates, threads), threads) as kernel:
-        row = kernel.block * threads + kernel.thread
-        with kernel.when(row < updates):
-            batch, number = scatter.first_batch_of(row // scatter.count), row % scatter.count
-            with kernel.when((key := scatter.key(kernel, batch, number)) >= 0):
-                winners.buffer(kernel).store(slot(batch, scatter.index_of(key)), kernel.value(number))
+    for kernel, row in instruction.each_item("scatter_elect", updates, instruction.block_threads):
+        batch, number = scatter.first_batch_of(row // scatter.count), row % scatter.count
+        with kernel.when((key := scatter.key(kernel, batch, number)) >= 0):
+            winners.buffer(kernel).store(slot(batch, scatter.index_of(key)), kernel.value(number))
 
     if not by_keys:
         for kernel, batch, number, key, columns in scatter.each_update("scatter_winners", may_pair=True):
             winner = winners.buffer(kernel).load(slot(batch, scatter.index_of(key)))
             with kernel.when(winner.equals(kernel.value(number, winner.element))):
-                for column in columns:
-                    with scatter.rewriting(kernel, batch, scatter.index_of(key), column) as total:
-                        scatter.combine(kernel, total, scatter.updates(kernel, batch, number, column))
+                scatter.apply(kernel, batch, number, scatter.index_of(key), columns)
         return
     for kernel, row, columns in scatter.each_row("scatter_winners", scatter.batches * scatter.keys, may_pair=True):
         batch, place = delinearize(row, (scatter.batches, scatter.keys))

@@ -26,19 +26,19 @@ def emit_scatter(instruction: Instruction, fusion: FusionView, op: mhlo.ScatterO
     nbytes, launch_bytes = scatter.batches * count * row_bytes, target.multiprocessors * target.launch_bytes
     is_small = 4 * nbytes <= launch_bytes
     comparisons = scatter.batches * count * count * max(row_bytes // ACCESS_BYTES, 1)
+    suits_atomics = _suits_atomics(scatter, is_small)
+    suits_pairwise = count <= MAX_PAIRWISE_COUNT and 8 * comparisons <= launch_bytes and not suits_atomics
 
     if op.unique_indices or count == 1:
-        spares_initializing = scatter.visits_keys() and scatter.covers_outputs and not scatter.is_in_place
-        (emit_winners if spares_initializing and row_bytes >= SECTOR_BYTES and not is_small else emit_stores)(scatter)
+        suits_winners = scatter.spares_initializing() and row_bytes >= SECTOR_BYTES and not is_small
+        (emit_winners if suits_winners else emit_stores)(scatter)
     elif scatter.overwrites and elements == 1 and scatter.batches == scatter.index_batches:
         emit_stores(scatter)
-    elif count <= ALWAYS_PAIRWISE_COUNT or (
-        count <= MAX_PAIRWISE_COUNT and 8 * comparisons <= launch_bytes and not _suits_atomics(scatter, is_small)
-    ):
+    elif count <= ALWAYS_PAIRWISE_COUNT or suits_pairwise:
         emit_pairwise(scatter)
     elif scatter.overwrites:
         emit_winners(scatter)
-    elif mnemonics and _suits_atomics(scatter, is_small):
+    elif mnemonics and suits_atomics:
         emit_atomics(scatter, mnemonics)
     elif not mnemonics or elements > MAX_NARROW_ELEMENTS:
         emit_inverted(scatter)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hlokit.dialects.shapes import I32
 from hlokit.lowering.arithmetic import ceil_div, round_up
 from hlokit.lowering.emitters.atomics import fetch_and
 from hlokit.lowering.emitters.kernel import WARP_SIZE, Kernel
@@ -32,6 +33,9 @@ class Groups:
 
     def index(self, group: Reg) -> Index:
         return Kernel.index(group, 0, self.size - 1)
+
+    def update_at(self, kernel: Kernel, place: Index) -> Index:
+        return kernel.index(self.order.buffer(kernel).load(place), 0, self.order.shape.size - 1)
 
 
 def group_updates(scatter: Scatter) -> Groups:
@@ -79,9 +83,8 @@ def group_updates(scatter: Scatter) -> Groups:
             with kernel.when(group >= 0):
                 groups.starts.buffer(kernel).store(groups.index(group), start)
 
-    with instruction.kernel("scatter_order", ceil_div(updates, threads), threads) as kernel:
-        number = kernel.block * threads + kernel.thread
-        with kernel.when(number < updates), kernel.when((group := groups.group_of.buffer(kernel).load(number)) >= 0):
+    for kernel, number in instruction.each_item("scatter_order", updates, threads):
+        with kernel.when((group := groups.group_of.buffer(kernel).load(number)) >= 0):
             place = groups.starts.buffer(kernel).load(groups.index(group)) + groups.ranks.buffer(kernel).load(number)
             groups.order.buffer(kernel).store(kernel.index(place, 0, updates - 1), kernel.value(number))
     return groups
@@ -100,7 +103,7 @@ def _reserve(counters: Buffer, hot: HotKeys, keys: list[Reg], amounts: list[Reg]
     def counter(key: Reg) -> Index:
         return first + kernel.index(key, 0, counters.size - first - 1)
 
-    taken = [(kernel.local(kernel.value(0).element), kernel.local(counters.element)) for _ in keys]
+    taken = [(kernel.local(I32), kernel.local(counters.element)) for _ in keys]
     for key, amount, (slot, before) in zip(keys, amounts, taken, strict=True):
         slot.set(kernel.value(NO_SLOT))
         before.set(zero - 1)

@@ -28,10 +28,8 @@ class HotKeys:
         self, kernel: Kernel, key_type: ElementType, keys: int, updates: int, slot_bytes: int, room: int
     ) -> None:
         fitting = (room - 8 * ACCESS_BYTES) // (slot_bytes + key_type.itemsize) * 3 // 4
-        self.kernel, self._slots = (
-            kernel,
-            min(MAX_SLOTS, floor_power_of_two(fitting), ceil_power_of_two(min(keys, 2 * updates))),
-        )
+        self.kernel = kernel
+        self._slots = min(MAX_SLOTS, floor_power_of_two(fitting), ceil_power_of_two(min(keys, 2 * updates)))
         self._is_direct = keys <= self._slots
         self._spare = 0 if self._is_direct or 2 * updates <= self._slots else max(self._slots // SPARE_SHARE, 1)
         self._recent = self._spare and max(self._slots // RECENT_SHARE, 1)

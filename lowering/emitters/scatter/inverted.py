@@ -31,13 +31,13 @@ def emit_inverted(scatter: Scatter) -> None:
     groups = group_updates(scatter)
 
     def update_at(kernel: Kernel, place: Index, column: Index) -> Values:
-        number = kernel.index(groups.order.buffer(kernel).load(place), 0, updates - 1)
-        batch, within = delinearize(number, (scatter.batches, scatter.count))
+        batch, within = delinearize(groups.update_at(kernel, place), (scatter.batches, scatter.count))
         return scatter.updates(kernel, batch, within, column)
 
     levels: list[Level] = [update_at]
     chunk = min(CHUNK, scatter.instruction.target.threads_per_block // 8)
-    while scatter.count // chunk ** (len(levels) - 1) > TOP_CHUNKS * chunk and is_associative(scatter.op):
+    splits = scatter.count > TOP_CHUNKS * chunk and is_associative(scatter.op)
+    while splits and scatter.count // chunk ** (len(levels) - 1) > TOP_CHUNKS * chunk:
         levels.append(_combine_chunks(scatter, groups, levels[-1], chunk, chunk ** len(levels)))
 
     for kernel, row, [column] in scatter.each_row("scatter_inverted", groups.size if by_keys else updates):
@@ -57,12 +57,8 @@ def _combine_chunks(scatter: Scatter, groups: Groups, below: Level, chunk: int, 
     for kernel, piece, [column] in scatter.each_row("scatter_chunks", updates // span):
         ordered = groups.counts.buffer(kernel).load(groups.size)
         with kernel.when(ordered >= kernel.value((piece + 1) * span, ordered.element)):
-            first, last = (
-                groups.group_of.buffer(kernel).load(
-                    kernel.index(groups.order.buffer(kernel).load(place), 0, updates - 1)
-                )
-                for place in (piece * span, (piece + 1) * span - 1)
-            )
+            ends = piece * span, (piece + 1) * span - 1
+            first, last = (groups.group_of.buffer(kernel).load(groups.update_at(kernel, place)) for place in ends)
             with kernel.when(first.equals(last)):
                 total = Locals(kernel, below(kernel, piece * chunk, column), column.lanes)
                 for step in kernel.loop(chunk - 1, scatter.fusion.unroll_limit(2 * UNROLL - 1)):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from math import gcd, prod
 
 from hlokit.dialects import mhlo
-from hlokit.dialects.shapes import I32, I64, UNSIGNED, Dims, ElementType
+from hlokit.dialects.shapes import BOOL, I32, I64, UNSIGNED, Dims, ElementType
 from hlokit.dialects.traversal import terminator
-from hlokit.lowering.arithmetic import ceil_div, round_up
+from hlokit.lowering.arithmetic import round_up
 from hlokit.lowering.combiners import accumulator_type, simple_ops
 from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.dispatch import emit_fusion
@@ -89,6 +89,10 @@ class Scatter:
         """Whether a kernel over the outputs beats one over the updates. It spares `initialize`, if it covers them."""
         return self.keys <= self.count * (4 if self.covers_outputs and not self.is_in_place else 1)
 
+    def spares_initializing(self) -> bool:
+        """Whether a kernel over the outputs would also take the place of a fill or a copy."""
+        return self.visits_keys() and self.covers_outputs and not self.is_in_place
+
     def _position(self, batch: Index, number: Index, column: Index) -> Position:
         groups = (self._batch_dims, batch), (self._update_dims, number), (self._column_dims, column)
         return delinearize_groups(self._dims, *groups)
@@ -107,7 +111,7 @@ class Scatter:
         """NO_KEY if any of the update's window is out of bounds."""
         position, last = self._position(batch, number, ZERO), last_starts(self.op)
         places, offsets = index_positions(self.op, position), position_in_window(self.op, position)
-        key, inside = constant(0, self.key_type), kernel.value(0).equals(0)
+        key, inside = constant(0, self.key_type), constant(True, BOOL)
         for dimension, size in self._key_dims.items():
             start = Elemental(kernel, self.fusion).at(self.op.indices, places[dimension])
             wide = start.to(I64 if start.element.bits > 32 else integer_for(size))
@@ -143,6 +147,12 @@ class Scatter:
         for storage, value in zip(self.outputs, total.get(), strict=True):
             storage.buffer(kernel).store(storage.address(place), value)
 
+    def apply(self, kernel: Kernel, batch: Index, number: Index, key: Index, columns: list[Index]) -> None:
+        """Apply the only update that its key gets."""
+        for column in columns:
+            with self.rewriting(kernel, batch, key, column) as total:
+                self.combine(kernel, total, self.updates(kernel, batch, number, column))
+
     def each_row(self, name: str, rows: int, may_pair: bool = False) -> Iterator[tuple[Kernel, Index, list[Index]]]:
         """A kernel in which each thread gets one of so many rows, and vectors of its columns."""
         vector = gcd(self.width, ACCESS_BYTES // self.itemsize)
@@ -150,11 +160,9 @@ class Scatter:
         steps = 2 if may_pair and vectors % 2 == 0 and vectors >= MIN_PAIRED_VECTORS else 1
         across = vectors // steps
         threads = min(self.instruction.block_threads, round_up(rows * across, WARP_SIZE))
-        with self.instruction.kernel(name, ceil_div(rows * across, threads), threads) as kernel:
-            flat = kernel.block * threads + kernel.thread
-            with kernel.when(flat < rows * across):
-                columns = [(flat % across + step * across) * vector + lane(vector) for step in range(steps)]
-                yield kernel, flat // across, columns
+        for kernel, item in self.instruction.each_item(name, rows * across, threads):
+            columns = [(item % across + step * across) * vector + lane(vector) for step in range(steps)]
+            yield kernel, item // across, columns
 
     def each_update(self, name: str, may_pair: bool = False) -> Iterator[tuple[Kernel, Index, Index, Reg, list[Index]]]:
         """The same for the updates that are in bounds, each with its batch, number and key."""

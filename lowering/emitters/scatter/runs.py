@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hlokit.dialects.shapes import I32, U32, ElementType, Kind
+from hlokit.dialects.shapes import U32
 from hlokit.lowering.arithmetic import ceil_div, floor_power_of_two, round_up
-from hlokit.lowering.combiners import accumulator_type
 from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.kernel import WARP_SIZE, Kernel, Locals
 from hlokit.lowering.emitters.registers import Reg, apply, constant, select
@@ -19,17 +18,6 @@ MIN_SHARE = 4096  # Updates for each block, so that setting up and merging its t
 
 # Handed a key, and an element for each column of each array.
 Sink = Callable[[Reg, Values], None]
-
-
-def word_type(element: ElementType) -> ElementType:
-    """What an element is held as in shared memory, which has atomics for whole words only."""
-    return (
-        accumulator_type(element)
-        if element.is_float or element.bits >= 32
-        else I32
-        if element.kind is Kind.SIGNED
-        else U32
-    )
 
 
 @dataclass(frozen=True)
@@ -73,15 +61,12 @@ def combine_runs(
         return [select(condition, op(a, b), b) for op, a, b in zip(each_op, earlier, later, strict=True)]
 
     # All threads make every round, since they shuffle. Those past the end read the last run again, and drop it.
-    for step in kernel.loop(
-        (whole - first).ceil_div(shares.threads * run).clamp(None, shares.size // (shares.threads * run))
-    ):
+    per_round = shares.threads * run
+    for step in kernel.loop((whole - first).ceil_div(per_round).clamp(None, shares.size // per_round)):
         start = first + (step * shares.threads + kernel.thread) * run
         numbers = start.clamp(None, whole - run) + lane(run)
-        keys, values = (
-            select(kernel.truth(start < whole), scatter.key(kernel, batch, numbers), NO_KEY),
-            elements(numbers),
-        )
+        keys = select(kernel.truth(start < whole), scatter.key(kernel, batch, numbers), NO_KEY)
+        values = elements(numbers)
         key, total = keys[0], [value[0] for value in values]
         for place in range(1, run):
             is_same = keys[place].equals(key)
