@@ -34,9 +34,9 @@ def counters(op: mhlo.WhileOp) -> dict[int, tuple[int, int]]:
     ):
         update, start = producer(stepped), _number(initial)
         if isinstance(update, mhlo.add.op | mhlo.subtract.op) and start is not None:
-            for own, other in (list(update.operands), list(update.operands)[::-1])[: 1 + update.commutative]:
-                if own == argument and (step := _number(other)):
-                    found[place] = start, step if update.commutative else -step
+            for own, step in mhlo.splat_operands(update):
+                if own == argument and step:
+                    found[place] = start, int(step) if update.commutative else -int(step)
     return found
 
 

@@ -8,7 +8,7 @@ from mlir import ir
 from hlokit.dialects.declaration import Dense, Int, Ints, Operand
 from hlokit.dialects.literals import dense_attribute, dense_values
 from hlokit.dialects.mhlo.base import ArrayOp
-from hlokit.dialects.mhlo.elementwise import complex_
+from hlokit.dialects.mhlo.elementwise import ElementwiseOp, complex_
 from hlokit.dialects.shapes import Kind, Shape, shape_of
 from hlokit.dialects.traversal import producer
 
@@ -32,6 +32,13 @@ def splat_value(value: ir.Value) -> np.ndarray | None:
     """The one element that a constant holds everywhere, if `value` is such a constant."""
     op = producer(value)
     return dense_values(op.value) if isinstance(op, ConstantOp) and op.value.is_splat else None
+
+
+def splat_operands(op: ElementwiseOp) -> list[tuple[ir.Value, np.ndarray]]:
+    """Each way to read a binary op as one of a value on the left and a splat on the right: those two."""
+    lhs, rhs = op.operands
+    orders = [(lhs, rhs), (rhs, lhs)] if op.commutative else [(lhs, rhs)]
+    return [(other, element) for other, right in orders if (element := splat_value(right)) is not None]
 
 
 class UninitializedOp(ArrayOp, mnemonic="uninitialized"):

@@ -72,10 +72,8 @@ def _centered(
     return Tensor(array), Tensor(center).reshape(op.shape.dims)
 
 
-def _with_constant(op: ir.OpView) -> ir.Value | None:
-    """The other operand of a binary op of which one, the second if that matters, is a constant."""
-    orders = (list(op.operands), list(op.operands)[::-1])[: 1 + op.commutative]
-    return next((other for other, constant in orders if mhlo.splat_value(constant) is not None), None)
+def _with_constant(op: mhlo.ElementwiseOp) -> ir.Value | None:
+    return next((other for other, _ in mhlo.splat_operands(op)), None)
 
 
 @dataclass(frozen=True)

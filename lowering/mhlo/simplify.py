@@ -153,10 +153,7 @@ def _simplify_elementwise(op: mhlo.ElementwiseOp) -> ir.Value | None:
         return None if chosen is None else op.on_true if chosen else op.on_false
     if op.operand_count != 2 or isinstance(op, mhlo.CompareOp):
         return None
-    for other, constant in (operands, operands[::-1])[: 1 + op.commutative]:
-        value = mhlo.splat_value(constant)
-        if value is None:
-            continue
+    for other, value in mhlo.splat_operands(op):
         if value.tobytes() == _right_identity(op):
             return other
         if op.mnemonic == "power" and shape.element.is_float:
