@@ -11,12 +11,14 @@ from hlokit.dialects.mhlo.tensor import Tensor, concatenate
 from hlokit.dialects.shapes import shape_of
 from hlokit.dialects.traversal import all_blocks, used_values
 from hlokit.lowering.combiners import simple_ops
-from hlokit.lowering.emitters.kernel import ACCESS_BYTES
+from hlokit.lowering.emitters.scatter.bins import room_for_bins
 from hlokit.lowering.emitters.scatter.dispatch import MAX_NARROW_ELEMENTS
+from hlokit.lowering.emitters.scatter.table import table_bytes
 from hlokit.lowering.mhlo.dce import remove_dead_ops
 from hlokit.lowering.mhlo.updates_as_selects import starts_fresh
 from hlokit.lowering.pass_manager import Pass
 from hlokit.lowering.target import options_of, target_of
+from hlokit.runtime.description import DeviceDescription
 
 MAX_WIDE_ARRAYS = 4  # A thread has several vectors of each in flight.
 
@@ -34,17 +36,17 @@ class MergeScatters(Pass, name="merge-scatters"):
     """
 
     def run(self, module: ir.Module) -> None:
-        room = target_of(module).shared_bytes_per_block
+        target = target_of(module)
         ways: list[tuple[_KindOf, _Builder]] = [(_kind_of_rows, _side_by_side), (_kind_of_arrays, _variadic)]
         # `fixed-point-scatter`, which makes deterministic sums fast, takes only single arrays.
         for kind_of, build in ways[:1] if options_of(module).deterministic else ways:
             for block in list(all_blocks(module.operation)):
                 if mhlo.holds_instructions(block.owner.operation.opview):
-                    _merge(block, room, kind_of, build)
+                    _merge(block, target, kind_of, build)
             remove_dead_ops(module.operation)
 
 
-def _merge(block: ir.Block, room: int, kind_of: _KindOf, build: _Builder) -> None:
+def _merge(block: ir.Block, target: DeviceDescription, kind_of: _KindOf, build: _Builder) -> None:
     """Merge scatters with the same indices and the same kind, unless that is None.
 
     Nothing is erased here, since a new value could then take the address of one that is a key.
@@ -56,7 +58,7 @@ def _merge(block: ir.Block, room: int, kind_of: _KindOf, build: _Builder) -> Non
         key = op.indices, kind
         earlier = waiting.get(key)
         waiting[key] = op
-        if earlier is not None and _keep_their_strategy(earlier, op, room) and _move_users_after(earlier, op):
+        if earlier is not None and _keep_their_strategy(earlier, op, target) and _move_users_after(earlier, op):
             with ir.InsertionPoint(op), located_at(op.location):
                 waiting[key], results = build(earlier, op)
             for old, new in zip([*earlier.results, *op.results], results, strict=True):
@@ -73,20 +75,20 @@ def _width(op: mhlo.ScatterOp) -> int:
 
 
 def _bins_bytes(op: mhlo.ScatterOp) -> int:
-    """What one batch of its outputs takes in shared memory, which holds them as words."""
+    """What one batch of its outputs takes in shared memory."""
     batches = prod(op.operand_dims[each] for each in op.numbers.operand_batching_dims)
-    return op.shape.size // batches * sum(max(shape_of(each).element.itemsize, 4) for each in op.results)
+    return table_bytes(op.shape.size // batches, [shape_of(each).element for each in op.results])
 
 
-def _keep_their_strategy(first: mhlo.ScatterOp, second: mhlo.ScatterOp, room: int) -> bool:
+def _keep_their_strategy(first: mhlo.ScatterOp, second: mhlo.ScatterOp, target: DeviceDescription) -> bool:
     """Whether one scatter would be emitted in the way that each is alone."""
     ops = first, second
     if _width(first) > MAX_NARROW_ELEMENTS:
         is_grouped = not any(op.indices_are_sorted for op in ops)  # Sorted rows have a way that needs no grouping.
         return is_grouped and len(first.results) + len(second.results) <= MAX_WIDE_ARRAYS
-    bins = list(map(_bins_bytes, ops))
+    bins, room = list(map(_bins_bytes, ops)), room_for_bins(target, len(first.results) + len(second.results))
     stays_narrow = sum(_width(op) * len(op.results) for op in ops) <= MAX_NARROW_ELEMENTS
-    return stays_narrow and (sum(bins) + MAX_NARROW_ELEMENTS * ACCESS_BYTES <= room or min(bins) > room)
+    return stays_narrow and (sum(bins) <= room or min(bins) > room_for_bins(target, 1))
 
 
 def _kind_of_rows(op: mhlo.ScatterOp) -> Hashable:

@@ -14,9 +14,10 @@ from hlokit.lowering.emitters.registers import Reg
 from hlokit.lowering.emitters.scalar_ops import LOWERINGS
 from hlokit.lowering.emitters.scatter.problem import Scatter
 from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs
-from hlokit.lowering.emitters.scatter.table import Table, row_bytes
+from hlokit.lowering.emitters.scatter.table import Table, table_bytes
 from hlokit.lowering.index import Index
 from hlokit.lowering.positions import delinearize
+from hlokit.runtime.description import DeviceDescription
 
 MAX_SHARE = 1 << 20  # Far fewer than the 2^24 at which an f32 sum of like values stalls.
 COPIES_BYTES = 32 * 1024  # 256 bins, once for each lane.
@@ -31,11 +32,16 @@ class BinsPlan:
     copies: int
 
 
+def room_for_bins(target: DeviceDescription, arrays: int) -> int:
+    """Each array is aligned, which may waste some bytes."""
+    return target.shared_bytes_per_block - ACCESS_BYTES * arrays
+
+
 def plan_bins(scatter: Scatter) -> BinsPlan | None:
     """None if the bins do not fit, or outnumber a block's updates so that merging them would be most of the work."""
     target = scatter.instruction.target
-    nbytes = scatter.keys * row_bytes(scatter)
-    room = target.shared_bytes_per_block - ACCESS_BYTES * len(scatter.outputs)
+    nbytes = table_bytes(scatter.keys * scatter.width, scatter.elements)
+    room = room_for_bins(target, len(scatter.outputs))
     resident = 2 if 2 * nbytes + SYSTEM_SHARED_BYTES <= room else 1
     shares = Shares.of(scatter, resident * target.multiprocessors, MAX_SHARE)
     replaces_initializing = shares.parts == 1 and not scatter.is_in_place

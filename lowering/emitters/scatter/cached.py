@@ -8,7 +8,7 @@ from hlokit.lowering.emitters.registers import Reg, from_lanes
 from hlokit.lowering.emitters.scatter.hot_keys import HotKeys
 from hlokit.lowering.emitters.scatter.problem import Scatter
 from hlokit.lowering.emitters.scatter.runs import Shares, combine_runs
-from hlokit.lowering.emitters.scatter.table import Table, row_bytes
+from hlokit.lowering.emitters.scatter.table import Table, table_bytes
 from hlokit.lowering.index import lane
 
 MAX_SHARE = 1 << 18  # Each block starts with an empty table, which so follows keys that change along the way.
@@ -33,7 +33,8 @@ def emit_cached(scatter: Scatter, mnemonics: list[str]) -> None:
     room = target.shared_bytes_per_block
 
     with instruction.kernel("scatter_cached", scatter.batches * shares.parts, shares.threads) as kernel:
-        hot = HotKeys(kernel, scatter.key_type, scatter.keys, shares.size, row_bytes(scatter), room)
+        row_bytes = table_bytes(scatter.width, scatter.elements)
+        hot = HotKeys(kernel, scatter.key_type, scatter.keys, shares.size, row_bytes, room)
         cached = Table(kernel, scatter, mnemonics, hot.size)
         kernel.barrier()
 

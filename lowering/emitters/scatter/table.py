@@ -1,5 +1,7 @@
 """Rows of a scatter's outputs in shared memory, which the threads of a block combine their updates into."""
 
+from collections.abc import Iterable
+
 from hlokit.dialects import mhlo
 from hlokit.dialects.shapes import BOOL, I32, U32, ElementType, Kind
 from hlokit.lowering.combiners import accumulator_type
@@ -21,9 +23,9 @@ def _word_type(element: ElementType) -> ElementType:
     return I32 if element.kind is Kind.SIGNED else U32
 
 
-def row_bytes(scatter: Scatter) -> int:
-    """What one row of all the arrays takes in a Table."""
-    return scatter.width * sum(_word_type(element).itemsize for element in scatter.elements)
+def table_bytes(size: int, elements: Iterable[ElementType]) -> int:
+    """What a Table takes for an array of each type, all of one size."""
+    return size * sum(_word_type(element).itemsize for element in elements)
 
 
 class Table:
