@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from inputs import Builder, Case, M, ids, normal
+from inputs import Array, Builder, Case, M, ids, normal
 from jax import lax
-
-Array = Any  # Of either library. The twins use only methods, so PyTorch need not be installed.
 
 
 def histogram(x: Array) -> Array:

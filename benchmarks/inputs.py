@@ -9,6 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
+Array = Any  # Of either library. The twins use only methods, so PyTorch need not be installed.
+
 M = 1 << 20
 bf16 = ml_dtypes.bfloat16
 

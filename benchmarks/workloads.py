@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ import numpy as np
 from applications import APPLICATIONS
 from gpt2_block import layer_norm, training_step
 from inputs import (
+    Array,
     Builder,
     Case,
     Input,
@@ -31,8 +31,6 @@ try:
     from torch.nn import functional
 except ImportError:  # Only the twins need it.
     torch = functional = None
-
-Array = Any  # Of either library.
 
 
 def pair_reduce(combine: Callable, starts: tuple, dims: tuple[int, ...]) -> Callable:

@@ -247,8 +247,10 @@ class Index:
 
     def substituted(self, replace: Replacement) -> "Index":
         """The expression with its variables and lanes replaced, wherever `replace` gives something."""
-        parts = (atom.substituted(replace) * weight for atom, weight in self.terms.items())
-        return sum(parts, as_index(self.constant))
+        return self._with_atoms(lambda atom: atom.substituted(replace))
+
+    def _with_atoms(self, new: "Callable[[Atom], Index]") -> "Index":
+        return sum((new(atom) * weight for atom, weight in self.terms.items()), as_index(self.constant))
 
     def at_lane(self, place: int) -> "Index":
         """The expression for one lane of the vector."""
@@ -260,8 +262,7 @@ class Index:
                 return of(Element(atom, place, atom.lo, atom.hi))
             return as_index(place) if isinstance(atom, Lane) else None
 
-        parts = ((atom.substituted(replace) if atom.lanes > 1 else of(atom)) * n for atom, n in self.terms.items())
-        return sum(parts, as_index(self.constant))
+        return self._with_atoms(lambda atom: atom.substituted(replace) if atom.lanes > 1 else of(atom))
 
     def variables(self) -> set[Atom]:
         return {
