@@ -1,26 +1,27 @@
 """Runs a program in hlokit, in hlokit with no fusion, and in XLA on the CPU, and compares the results."""
 
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 
 import jax
 import numpy as np
 from known import difference
-from program import Step
 
 import hlokit
 from hlokit.lowering.pipeline import DEFAULT, Pipeline
 from hlokit.runtime.thunks import KernelThunk, walk_thunks
 from hlokit.tools.xla_process import FAITHFUL_OPTIONS
 
-FUSING = "hlo-fusion hlo-fuse-loops hlo-unroll-loops hlo-pair-iterations merge-scatters window-to-select"
-UNFUSED = reduce(Pipeline.drop, [*FUSING.split(), "hlo-transpose-loop-outputs"], DEFAULT)
+LOOP_PASSES = ["hlo-fuse-loops", "hlo-unroll-loops", "hlo-pair-iterations", "hlo-transpose-loop-outputs"]
+UNFUSED = reduce(Pipeline.drop, ["hlo-fusion", "merge-scatters", "window-to-select", *LOOP_PASSES], DEFAULT)
 XLA_OPTIONS = {
     **FAITHFUL_OPTIONS,
     "xla_backend_optimization_level": 0,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
+XLA_REFUSALS = jax.errors.JaxRuntimeError, NotImplementedError
 
 
 @dataclass
@@ -49,9 +50,15 @@ def _in_xla(program):
 def step_by_step_in_xla(program):
     """Slow, but XLA's own fusions and rewrites are sometimes wrong."""
 
+    @cache
+    def compiled(step):
+        return jax.jit(lambda *arrays: step.run(arrays, True), compiler_options=XLA_OPTIONS)
+
     def run_step(step, arrays, is_for_xla):
-        function = jax.jit(lambda *arrays: Step.run(step, arrays, is_for_xla), compiler_options=XLA_OPTIONS)
-        return function(*arrays)
+        # With no jit, JAX runs loops, branches and calls in Python. It refuses to run an empty scan that way.
+        splits = step.has_blocks and all(each.shape[:1] != (0,) for each in step.operands)
+        with jax.disable_jit(splits):
+            return step.run_blocks(arrays, is_for_xla, run_step) if splits else compiled(step)(*arrays)
 
     return list(map(np.asarray, program.block.run(program.arguments, True, run_step)))
 
@@ -83,10 +90,11 @@ def judge(program, with_unfused=True, arch=None, with_xla=True, pipeline=DEFAULT
 def _against_xla(program, results, notes):
     try:
         dispute = _differences(program, results, _in_xla(program))
-        if dispute and not (dispute := _differences(program, results, step_by_step_in_xla(program))):
-            notes.add("XLA agrees only step by step")
-    except (jax.errors.JaxRuntimeError, NotImplementedError):
+    except XLA_REFUSALS:
         notes.add("XLA cannot run it")
         return ""
     notes.add("compared with XLA")
+    with suppress(*XLA_REFUSALS):  # Then the dispute stands.
+        if dispute and not (dispute := _differences(program, results, step_by_step_in_xla(program))):
+            notes.add("XLA agrees only step by step")
     return dispute

@@ -44,13 +44,16 @@ class Step:
 
     def run(self, arrays, is_for_xla):
         if self.has_blocks:
-            return jax.tree.leaves(self.function(lambda block, *each: block.run(each, is_for_xla), *arrays))
+            return self.run_blocks(arrays, is_for_xla, Step.run)
         arrays = [_as_int64(x) if is_for_xla and place in self.indices else x for place, x in enumerate(arrays)]
         function = self.in_xla if is_for_xla and self.in_xla else self.function
         if not (self.accumulates and is_for_xla):
             return jax.tree.leaves(function(*arrays))
         results = jax.tree.leaves(function(*map(_widened, arrays)))
         return [array.astype(value.dtype) for array, value in zip(results, self.results, strict=True)]
+
+    def run_blocks(self, arrays, is_for_xla, run_step):
+        return jax.tree.leaves(self.function(lambda block, *each: block.run(each, is_for_xla, run_step), *arrays))
 
 
 def _as_int64(array):

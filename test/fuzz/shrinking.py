@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-import jax
-from oracles import judge, step_by_step_in_xla
+from oracles import XLA_REFUSALS, judge, step_by_step_in_xla
 from program import Block
 
 
@@ -34,7 +33,7 @@ def _smaller(program):
             yield _pruned(program, [value], inputs)
     try:
         arrays = dict(zip(made, step_by_step_in_xla(_pruned(program, made, inputs)), strict=True))
-    except (jax.errors.JaxRuntimeError, NotImplementedError):
+    except XLA_REFUSALS:
         return
     for step in reversed(program.block.steps):
         if not set(step.results) & set(results):

@@ -49,6 +49,13 @@ def test_agrees_with_xla_and_with_no_fusion(seed):
         assert {f"kernel {name}" for name in KERNELS_BY_SEED.get(seed, "").split()} <= verdict.notes
 
 
+def test_a_mistake_of_xla_inside_a_call_is_no_fault():
+    """XLA merges two nested dynamic slices here, and loses the inner one's clamp."""
+    verdict = judge(draw_program(908564), with_unfused=False)
+    assert not verdict.fault, verdict.fault
+    assert "compared with XLA" in verdict.notes
+
+
 def test_the_seeds_reach_every_kernel():
     source = "".join(path.read_text() for path in Path(emitters.__file__).parent.rglob("*.py"))
     names = re.findall(r'\.(?:kernel|each_item|each_row|each_update)\(\s*"(\w+)"', source)
