@@ -88,12 +88,24 @@ class OnePassVariance(_OfLongSums, name="one-pass-variance"):
         is_square = isinstance(square, mhlo.multiply.op) and square.operands[0] == square.operands[1]
         if not (square and is_square and (found := _centered(op, square.operands[0], "add", _scaled))):
             return None
-        array, center = found
+        array, center = _from_first_element(op, *found)
         zero = full((), 0, array.element).value
         arrays = [full(array.dims, 1, array.element).value, array.value, full(array.dims, 0, array.element).value]
         _, mean, squares = map(Tensor, mhlo.reduce(arrays, [zero] * 3, op.dimensions, _merge_moments))
         offset = mean - center
-        return (squares + offset * offset * op.length + op.init_values[0]).value
+        return ((squares + offset * offset * op.length) * 4 + op.init_values[0]).value
+
+
+def _from_first_element(op: mhlo.ReduceOp, array: Tensor, center: Tensor) -> tuple[Tensor, Tensor]:
+    """Half of each one's distance from the first element of its line. A whole distance could overflow.
+
+    Each merge rounds its mean, and that error is squared, so the mean must not be large beside the deviations.
+    """
+    first = array
+    for dimension in op.dimensions:
+        first = first.along(dimension, 0, 1)
+    half = first.reshape(op.shape.dims) * 0.5
+    return array * 0.5 - half.broadcast(array.dims, op.kept_dimensions), center * 0.5 - half
 
 
 def _scaled(op: ir.OpView | None) -> ir.Value | None:

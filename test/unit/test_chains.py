@@ -21,6 +21,8 @@ from support import (
     traffic,
 )
 
+import hlokit
+
 
 def two_stages(x, axis):
     centered = x - x.max(axis, keepdims=True)
@@ -134,11 +136,18 @@ def test_cross_entropy_and_its_gradient_need_no_scatter():
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_one_pass_variance_survives_a_large_mean(axis):
-    x = np.moveaxis(random((4, 50_000)) + np.float32(3000), 1, axis).copy()
-    np.moveaxis(x, axis, 1)[2:, 7] = np.inf, np.nan
-    with np.errstate(invalid="ignore"):
-        want = x.astype(float).var(axis)
+    x = random((8, 1 << 15)) + np.float32([3000, 3000, 0, 0, 0, 0, 2.0**100, 0])[:, None]
+    x[2, 7], x[3, 7], x[4, 0], x[5, 0], x[7, :2] = np.inf, np.nan, np.inf, 1e6, (3e38, -3e38)
+    x = np.moveaxis(x, 1, axis).copy()
+    with np.errstate(invalid="ignore", over="ignore"):
+        want = x.astype(float).var(axis).astype(np.float32)
     check(lambda x: x.var(axis), x, target=TINY, compare=lambda got, _: np.testing.assert_allclose(got, want, 1e-4))
+
+
+def test_a_one_pass_variance_is_that_about_the_programs_own_mean():
+    x = random((8192, 16)) + np.float32(1e7)
+    mean, variance = map(np.asarray, hlokit.jit(lambda x: (x.mean(0), x.var(0)), target=TINY)(x))
+    np.testing.assert_allclose(variance, ((x.astype(float) - mean) ** 2).mean(0), 1e-5)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
