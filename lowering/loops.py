@@ -83,14 +83,14 @@ def slices_of(update: mhlo.DynamicUpdateSliceOp) -> list[mhlo.DynamicSliceOp]:
 class _Iteration:
     """The integers of a loop's body as expressions of the iteration's number."""
 
-    known: dict[ir.Value, Index]
+    known: dict[ir.Value, Index | None]  # The counters, and each value that has been followed.
 
     def index(self, value: ir.Value, depth: int = 0) -> Index | None:
         op, number = producer(value), _number(value)
         if number is not None or value in self.known:
             found = self.known.get(value) if number is None else as_index(number)
         elif depth < MAX_DEPTH and isinstance(op, mhlo.ElementwiseOp):
-            found = self._follow(op, depth + 1)
+            found = self.known[value] = self._follow(op, depth + 1)
         else:
             return None
         element = shape_of(value).element

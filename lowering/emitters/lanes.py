@@ -23,7 +23,7 @@ from hlokit.lowering.emitters.lane_analysis import LaneLoop, Split
 from hlokit.lowering.emitters.memory import Storage, Window
 from hlokit.lowering.emitters.registers import Reg, select
 from hlokit.lowering.index import Index
-from hlokit.lowering.loops import slices_of
+from hlokit.lowering.loops import holds_loop, slices_of
 from hlokit.lowering.positions import Read
 
 AHEAD_WORDS = 32  # Of loads in flight, for each thread. As many again hold those of the iterations under way.
@@ -128,6 +128,8 @@ class _Lane:
         loads = {}
         for op in body_ops(self.body):
             found = set().union(*(needs.get(value, set()) for value in used_values(op)))
+            if holds_loop(op):  # It might not end for a counter that is past the last iteration.
+                found.add(None)
             if isinstance(op, mhlo.DynamicSliceOp | mhlo.GatherOp):
                 loads[op.result], found = found, found | {None}
             needs.update(dict.fromkeys(op.results, found))

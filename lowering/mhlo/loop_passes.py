@@ -1,6 +1,7 @@
 """The passes that take loops off the host."""
 
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from typing import TypeGuard
 
 from mlir import ir
@@ -141,7 +142,8 @@ class FuseLoops(Pass, name="hlo-fuse-loops"):
 
 def _lanes_without_scatters(op: mhlo.WhileOp) -> LaneLoop | None:
     """JAX writes `x.at[i].set(row)` as a scatter. On the host that is the faster form, so a copy is tried as slices."""
-    if not any(isinstance(each, mhlo.ScatterOp) for each in body_ops(blocks_of(op)[1])):
+    scatters = [each for each in body_ops(blocks_of(op)[1]) if isinstance(each, mhlo.ScatterOp)]
+    if not scatters or any(map(holds_loop, scatters)):  # As slices, they combine an update even if it is dropped.
         return None
     with ir.InsertionPoint(op):
         copy = op.clone()
@@ -196,4 +198,6 @@ def _producers(loop: LaneLoop) -> list[ir.OpView]:
 
     for value in used_values(op):
         visit(value, value in once, 0)
-    return list(found.values())
+    # The search may give up on a deep value, and find it later by a shorter path.
+    order = TopologicalSorter({value: list(source.operands) for value, source in found.items()}).static_order()
+    return [found[value] for value in order if value in found]

@@ -175,3 +175,25 @@ def test_an_array_keeps_its_first_values_unless_the_loop_fills_it(place):
         )
 
     check(steps, np.arange(50))
+
+
+def test_a_long_chain_before_a_loop_shares_its_constants():
+    def function(x):
+        for _ in range(40):
+            x = x * 3 + 1
+        return lax.fori_loop(0, 100, lambda _, y: y * 3 + 1, x)
+
+    assert emitters(check(function, random(101, np.int32)))[-1] == "lanes"
+
+
+def test_a_start_that_has_many_paths_to_its_counter_compiles():
+    def function(x):
+        def step(i, y):
+            low, high = i, i + 100
+            for _ in range(15):
+                low, high = lax.select(low < high, low, high), lax.select(low < high, high, low)
+            return lax.dynamic_update_slice(y, x[:1] + i, (low,))
+
+        return lax.fori_loop(np.int32(0), np.int32(8), step, x)
+
+    check(function, random(8, np.int32))

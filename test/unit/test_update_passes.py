@@ -49,11 +49,26 @@ def steps_to_one(n):
         (lambda x: x.at[1:].apply(steps_to_one) + 0 * x, [0, 0, 1, 1, 2, 2]),
         (lambda x: lax.iota(x.dtype, 6).at[x[4]].apply(steps_to_one), [0, 1, 2, 3, 2, 5]),
         (lambda x: lax.fori_loop(0, x[0], lambda _, y: y + x.at[x].apply(steps_to_one), x), [0, 1, 2, 3, 4, 5]),
+        (
+            lambda x: lax.fori_loop(1, 3, lambda i, y: y.at[x[i] * 3].apply(steps_to_one), x % 5),
+            [0, 1, 2, 1, 4, 0],
+        ),
     ],
-    ids=["window", "one element", "loop with no trips"],
+    ids=["window", "one element", "loop with no trips", "dropped in a loop"],
 )
 def test_a_combiner_with_a_loop_runs_only_where_it_is_asked_to(function, want):
     check(function, np.arange(6, dtype=np.int32), reference=lambda _: np.int32(want))
+
+
+def test_loads_do_not_run_ahead_through_a_loop():
+    def total(x):
+        def step(state):
+            place = jnp.zeros(1, x.dtype).at[0].set(state[0]).at[0].apply(steps_to_one)[0]
+            return state[0] - 1, state[1] + lax.dynamic_slice(x, (place,), (1,))
+
+        return lax.while_loop(lambda state: state[0] > 0, step, (np.int32(6), x[:1]))[1]
+
+    check(total, np.arange(8, dtype=np.int32), reference=lambda _: np.int32([8]))
 
 
 def statistics(x, ids, count):
