@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 from mlir import ir
 
@@ -30,12 +31,12 @@ def reusable_operands(op: ir.OpView) -> dict[int, ir.Value]:
 
 def _updated_in_branches(op: mhlo.BranchingOp) -> dict[int, ir.Value]:
     """A value from outside that some branch returns, updated or as it is."""
-    outside = set(used_values(op))
+    outside, reusable = set(used_values(op)), cache(reusable_operands)  # Or nested branches take exponential time.
     found: dict[int, ir.Value] = {}
     for block in blocks_of(op):
         for number, value in enumerate(terminator(block).operands):
             while value is not None and value not in outside:
-                value = reusable_operands(value.owner).get(value.result_number)
+                value = reusable(value.owner).get(value.result_number)
             if value is not None and value not in found.values():
                 found.setdefault(number, value)
     return found

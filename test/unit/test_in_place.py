@@ -227,3 +227,15 @@ def test_hand_written_lmhlo_control_flow():
         np.int32(100),
     )
     assert result == 128
+
+
+def test_deeply_nested_branches_with_many_results_compile():
+    def function(choice, *arrays):
+        def from_depth(depth):
+            if depth == 9:
+                return list(arrays)
+            return lax.cond(choice == depth, lambda: [x + depth + 1 for x in arrays], lambda: from_depth(depth + 1))
+
+        return from_depth(0)
+
+    check(function, np.int32(7), *(random(4, np.int32, seed) for seed in range(8)))
