@@ -13,7 +13,7 @@ from hlokit.dialects.traversal import body_ops, is_used, producer, terminator
 from hlokit.lowering.formulas import Formulas
 from hlokit.lowering.positions import any_position, operand_reads
 
-MAX_TABULATED_ARRAYS = 3  # A table of 729 cases, which takes 0.1 s.
+MAX_TABULATED_ARRAYS = 3  # A table of up to 4,096 cases, which takes under a second.
 
 
 def accumulator_type(element: ElementType) -> ElementType:
@@ -50,16 +50,15 @@ def is_commutative(op: mhlo.CombiningOp) -> bool:
 def is_associative(op: mhlo.CombiningOp) -> bool:
     """Whether that can be proved: for simple ops, and for bodies that only compare and select, such as an argmax.
 
-    The second kind sees nothing but the order of its values, so three of each cover all cases but those with NaN.
+    The second kind sees nothing but the order of its values, so three of each, and a NaN, cover all cases.
     """
     count = op.output_count()
     if simple_ops(op):
         return True
     if count > MAX_TABULATED_ARRAYS:
         return False
-    samples = [
-        tuple((str(array), value) for array, value in enumerate(each)) for each in product(range(3), repeat=count)
-    ]
+    values = [(0, 1, 2, math.nan) if shape_of(each).element.is_float else (0, 1, 2) for each in op.results]
+    samples = [tuple((str(array), value) for array, value in enumerate(each)) for each in product(*values)]
     table: dict[object, object] = {}
     for left, right in product(samples, repeat=2):
         table[left, right] = result = tuple(_trace_choices(op.body, [*left, *right]) or ())

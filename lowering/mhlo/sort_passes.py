@@ -8,7 +8,7 @@ from mlir import ir
 from hlokit.dialects import mhlo
 from hlokit.dialects.mhlo.tensor import Tensor, iota, stack, where
 from hlokit.dialects.shapes import I32, I64, SIGNED, U8
-from hlokit.dialects.traversal import body_ops, clone_ops, producer, terminator
+from hlokit.dialects.traversal import body_ops, clone_ops, producer, terminator, used_values
 from hlokit.lowering.arithmetic import ceil_div, floor_power_of_two
 from hlokit.lowering.formulas import Formulas
 from hlokit.lowering.pass_manager import Rewriter
@@ -96,7 +96,8 @@ def _picked(keys: Tensor, places: Tensor, k: int, place_bits: int) -> tuple[Tens
 class SortSimplifier(Rewriter, name="sort-simplifier"):
     """Make what a comparator computes from one side alone a further array to sort, so that it is computed once.
 
-    Floats are compared as integers. A bare `<` or `>` on them is no order if there is a NaN, so NaNs are put last.
+    Floats are compared as integers. A bare `<` or `>` between the two sides is no order if there is a NaN, so NaNs
+    are put last.
     """
 
     def rewrite(self, op: ir.OpView) -> ir.Value | list[ir.Value] | None:
@@ -105,25 +106,35 @@ class SortSimplifier(Rewriter, name="sort-simplifier"):
         sort = op.operation.parent.opview
         if not isinstance(op, mhlo.CompareOp) or not isinstance(sort, mhlo.SortOp):
             return None
-        sides, direction = list(map(Tensor, op.operands)), op.comparison_direction
-        is_bare = producer(terminator(sort.body).operands[0]) == op and direction not in ("EQ", "NE")
-        if not sides[0].element.is_float or not (is_bare or op.compare_type == "TOTALORDER"):
+        pair, direction = list(map(Tensor, op.operands)), op.comparison_direction
+        sides = list(map(_sides_of(sort).get, op.operands))
+        is_result = producer(terminator(sort.body).operands[0]) == op
+        is_bare = is_result and direction not in ("EQ", "NE") and sides in ([{0}, {1}], [{1}, {0}])
+        if not pair[0].element.is_float or not (is_bare or op.compare_type == "TOTALORDER"):
             return None
-        keys = list(map(total_order_key, sides))
+        keys = list(map(total_order_key, pair))
         if op.compare_type != "TOTALORDER":
-            last = keys[0].element.highest if direction[0] == "L" else keys[0].element.lowest
-            keys = [where(x.differs(x), last, where(x.equals(0), 0, key)) for x, key in zip(sides, keys, strict=True)]
+            ascends = (direction[0] == "L") == (sides[0] == {0})
+            last = keys[0].element.highest if ascends else keys[0].element.lowest
+            keys = [where(x.differs(x), last, where(x.equals(0), 0, key)) for x, key in zip(pair, keys, strict=True)]
         return mhlo.CompareOp.build([key.value for key in keys], comparison_direction=direction)
+
+
+def _sides_of(op: mhlo.SortOp) -> dict[ir.Value, set[int]]:
+    """Which of the two elements, 0 and 1, each value of a comparator depends on."""
+    sides = {argument: {place % 2} for place, argument in enumerate(op.body.arguments)}
+    for inner in body_ops(op.body):
+        found = set().union(*(sides.get(value, set()) for value in used_values(inner)))
+        sides.update(dict.fromkeys(inner.results, found))
+    return sides
 
 
 def _with_keys_hoisted(op: mhlo.SortOp) -> list[ir.Value] | None:
     arguments, ops = list(op.body.arguments), body_ops(op.body)
     if any(len(inner.regions) or any(result.type.rank for result in inner.results) for inner in ops):
         return None
-    sides = {argument: {place % 2} for place, argument in enumerate(arguments)}
+    sides = _sides_of(op)
     formulas = Formulas().of(ops, {argument: place // 2 for place, argument in enumerate(arguments)})
-    for inner in ops:
-        sides[inner.result] = set().union(*(sides.get(value, set()) for value in inner.operands))
     on_both = [inner for inner in ops if len(sides[inner.result]) == 2]
     hoisted = [v for inner in on_both for v in inner.operands if len(sides.get(v, ())) == 1 and v not in arguments]
     keys = {formulas[value]: value for value in hoisted}

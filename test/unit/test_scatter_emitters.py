@@ -391,3 +391,19 @@ def test_rows_that_are_said_to_be_sorted(width, dtype, is_true):
         reference=lambda v, i: jax.ops.segment_sum(v, i, 50),
     )
     assert emitters(executable) == ["scatter_sorted"]
+
+
+def test_a_combiner_that_skips_nans_loses_no_update_after_one():
+    text = """func.func @main(%x: tensor<1xf32>, %i: tensor<512x1xi32>, %u: tensor<512xf32>) -> tensor<1xf32> {
+      %r = "stablehlo.scatter"(%x, %i, %u) ({
+      ^bb0(%old: tensor<f32>, %new: tensor<f32>):
+        %grows = stablehlo.compare GT, %new, %old : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        %kept = stablehlo.select %grows, %new, %old : tensor<i1>, tensor<f32>
+        stablehlo.return %kept : tensor<f32>
+      }) {scatter_dimension_numbers = #stablehlo.scatter<
+        inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>
+      } : (tensor<1xf32>, tensor<512x1xi32>, tensor<512xf32>) -> tensor<1xf32>
+      return %r : tensor<1xf32>
+    }"""
+    updates = np.where(np.arange(512) == 100, 7, np.nan).astype(np.float32)
+    assert_same(*run(text, np.float32([0]), np.zeros((512, 1), np.int32), updates), np.float32([7]))

@@ -3,7 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import FULL, TINY, abstract, bf16, check, emitters, for_gpu, name_of, random, run
+from support import FULL, TINY, abstract, assert_same, bf16, check, emitters, for_gpu, name_of, random, run
+
+from hlokit import toolkit
 
 
 def with_ties(shape, dtype=np.float32, seed=0):
@@ -107,3 +109,17 @@ def test_top_k_sorts_only_a_small_part(k):
     assert max(scratch) < 4 * 1000 * 50_000 // 32
     assert "sort_merge" not in emitters(compiled)
     assert not any(each.stack_bytes for each in compiled.resources.values())
+
+
+@pytest.mark.parametrize(
+    ("comparison", "x"),
+    [("GT, %b, %a", [2, np.nan, 1]), ("LT, %zero, %gap", [np.inf, 0, np.inf, -np.inf, -0.0, 1, -np.inf])],
+)
+def test_other_ways_to_write_less_than(comparison, x):
+    body = f"""%zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %gap = stablehlo.subtract %b, %a : tensor<f32>
+        %c = stablehlo.compare {comparison} : (tensor<f32>, tensor<f32>) -> tensor<i1>"""
+    x = np.float32(x)
+    text = sort_by(body, "f32", len(x))
+    assert_same(*run(text, x), np.sort(x, kind="stable"))
+    assert ("bitcast" in str(toolkit.lower(text, "mhlo"))) == ("%a" in comparison)
