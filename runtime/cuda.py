@@ -69,21 +69,17 @@ class CudaDevice(Device):
     def upload(self, address: int, host: np.ndarray) -> None:
         if host.nbytes in self._memsets:  # A scalar then waits for nothing.
             return self.fill(address, host.tobytes(), host.nbytes)
-        self.driver.activate()
         self.driver.cuMemcpyHtoDAsync(address, host.ctypes.data, host.nbytes, self.stream)
         self.synchronize()  # From pinned memory, the copy would still be reading after the call.
 
     def download(self, host: np.ndarray, address: int) -> None:
-        self.driver.activate()
         self.driver.cuMemcpyDtoHAsync(host.ctypes.data, address, host.nbytes, self.stream)
         self.synchronize()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        self.driver.activate()
         self.driver.cuMemcpyDtoDAsync(target, source, nbytes, self.stream)
 
     def fill(self, target: int, pattern: bytes, nbytes: int) -> None:
-        self.driver.activate()
         self._memsets[len(pattern)](target, int.from_bytes(pattern, "little"), nbytes // len(pattern), self.stream)
 
     def check_can_run(self, program: Program) -> None:
@@ -117,12 +113,10 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         if self.pool.returned:
             self.pool.reclaim()
-        self.driver.activate()
         self.driver.cuStreamSynchronize(self.stream)
         self._release_finished()
 
     def seconds_for(self, work: Callable[[], None]) -> float:
-        self.driver.activate()
         with ExitStack() as cleanup:
             start, end = (self._new_timer(cleanup) for _ in range(2))
             self.driver.cuEventRecord(start, self.stream)
@@ -144,7 +138,7 @@ class CudaDevice(Device):
             return self.synchronize()
         self.driver.cuEventRecord(event, self.stream)
         with self.driver.capturing:
-            (failure,) = self.driver.unchecked.cuCtxWaitEvent(self.driver.context, event)
+            (failure,) = self.driver.in_context(self.driver.unchecked.cuCtxWaitEvent, self.driver.context, event)
         self._borrowed.append((event, owners))
         if failure:
             self.synchronize()
@@ -164,6 +158,7 @@ class CudaDevice(Device):
         self.pool.returned.add(memory)
 
     def _release_finished(self) -> None:
+        cuda = self.driver
         with self._borrowing:
-            while self._borrowed and not self.driver.unchecked.cuEventQuery(self._borrowed[0][0])[0]:
-                self.driver.cuEventDestroy(self._borrowed.popleft()[0])
+            while self._borrowed and not cuda.in_context(cuda.unchecked.cuEventQuery, self._borrowed[0][0])[0]:
+                cuda.cuEventDestroy(self._borrowed.popleft()[0])

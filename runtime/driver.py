@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from hlokit.errors import DeviceError
 from hlokit.runtime.device import OutOfMemory
 
 T = TypeVar("T")
+MIN_DRIVER_VERSION = 13
 
 
 def gpu_is_present() -> bool:
@@ -40,7 +42,7 @@ def as_device_error(what: str) -> Iterator[None]:
 
 
 class Driver:
-    """Has each function of `cuda.bindings.driver`, giving its results without the status. `unchecked` has them raw.
+    """Has each function of `cuda.bindings.driver`, for any thread, without the status. `unchecked` has them raw.
 
     The GPU is the calling thread's current one, or else the first. Its primary context is the one that PyTorch and
     JAX use too.
@@ -49,40 +51,46 @@ class Driver:
     def __init__(self, api: Any, make_room: Callable[[], None]) -> None:
         self.unchecked, self._make_room = api, make_room
         self.capturing = threading.RLock()  # A call that orders the whole context would spoil a capture.
-        self.cuInit(0)
+        self._checked("cuInit", 0)
+        if (version := self._checked("cuDriverGetVersion") // 1000) < MIN_DRIVER_VERSION:
+            raise DeviceError(f"the driver is for CUDA {version}, but hlokit needs {MIN_DRIVER_VERSION} or later")
         status, current = api.cuCtxGetDevice()
-        self.device = self.cuDeviceGet(0) if status else current
-        self.context = self.cuDevicePrimaryCtxRetain(self.device)
-        self.activate()
+        self.device = self._checked("cuDeviceGet", 0) if status else current
+        self.context = self._checked("cuDevicePrimaryCtxRetain", self.device)
         # A blocking stream is ordered with the default one, on which PyTorch and CuPy write to our inputs.
         self.stream = self.cuStreamCreate(driver.CUstream_flags.CU_STREAM_DEFAULT)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(self.unchecked, name)
+        setattr(self, name, call := partial(self.in_context, self._checked, name))
+        return call
 
-        def checked(*arguments: object) -> Any:
-            result = function(*arguments)
-            if result[0]:
-                raise _failure(f"{name} failed with {result[0].name}")
-            return result[1] if len(result) == 2 else result[1:]
+    def _checked(self, name: str, *arguments: object) -> Any:
+        result = getattr(self.unchecked, name)(*arguments)
+        if result[0]:
+            raise _failure(f"{name} failed with {result[0].name}")
+        return result[1] if len(result) == 2 else result[1:]
 
-        setattr(self, name, checked)
-        return checked
-
-    def activate(self) -> None:
-        self.cuCtxSetCurrent(self.context)
+    def in_context(self, call: Callable[..., T], *arguments: object) -> T:
+        """A thread with no context keeps ours. One with another gets it back: PyTorch takes that for its GPU."""
+        current = self._checked("cuCtxGetCurrent")
+        if int(current) == int(self.context):
+            return call(*arguments)
+        self._checked("cuCtxSetCurrent", self.context)
+        try:
+            return call(*arguments)
+        finally:
+            if int(current):
+                self._checked("cuCtxSetCurrent", current)
 
     def with_room(self, call: Callable[..., T], *arguments: object) -> T:
-        """Make a call that needs GPU memory, on any thread. If there is none, free all that can be, and try again."""
-        self.activate()
+        """Make a call that needs GPU memory. If there is none, free all that can be, and try again."""
         with suppress(OutOfMemory):
-            return call(*arguments)
+            return self.in_context(call, *arguments)
         self._make_room()
-        return call(*arguments)
+        return self.in_context(call, *arguments)
 
     def new_marker(self) -> Any:
         """An event that only orders work."""
-        self.activate()
         return self.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
     def wait_for_other_streams(self) -> bool:
@@ -92,7 +100,7 @@ class Driver:
         except OutOfMemory:
             return False
         with self.capturing:
-            (failure,) = self.unchecked.cuCtxRecordEvent(self.context, event)
+            (failure,) = self.in_context(self.unchecked.cuCtxRecordEvent, self.context, event)
         if not failure:
             self.cuStreamWaitEvent(self.stream, event, 0)
         self.cuEventDestroy(event)

@@ -40,9 +40,8 @@ class GraphCache:
         if uses < USES_BEFORE_GRAPH or not self._can_build:
             self._insert(self._uses, key, uses + 1)
             return None
-        self._cuda.activate()
         try:
-            graph = self._build(list(key))
+            graph = self._cuda.in_context(self._build, list(key))
         except OutOfMemory:  # The count starts again.
             return None
         except DeviceError as error:

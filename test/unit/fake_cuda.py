@@ -37,7 +37,7 @@ ATTRIBUTES = {
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 * 1024,
     "L2_CACHE_SIZE": 50 << 20,
 }
-WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuCtxSetCurrent", "cuCtxPushCurrent")
+WITHOUT_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxPushCurrent")
 NEED_MEMORY = ("cuMemAlloc", "cuModuleLoad", "cuModuleGet", "cuEventCreate", "cuStreamCreate", "cuLaunchKernel")
 NEED_MEMORY += ("cuGraphCreate", "cuGraphAdd", "cuGraphInstantiate", "cuGraphLaunch")
 
@@ -142,6 +142,12 @@ class FakeDriver:
 
     def Init(self, flags):
         assert flags == 0
+
+    def DriverGetVersion(self):
+        return 13000
+
+    def CtxGetCurrent(self):
+        return driver.CUcontext(self.contexts[-1])
 
     def CtxGetDevice(self):
         return driver.CUdevice(0)

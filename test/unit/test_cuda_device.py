@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from cuda_support import calls_during, compiled, load, nested, nested_case, powers, powers_case, put, warm_up
+from cuda_support import borrowed, calls_during, compiled, load, nested, nested_case, powers, powers_case, put, warm_up
 from fake_cuda import FakeCublas, FakeDriver
 from jax import lax
 from mlir import ir
@@ -196,7 +196,7 @@ X = small_integers(10, np.int32)
 def test_addresses_that_never_repeat_make_no_graph(gpu):
     executable, x, results = load(gpu, jnp.negative, X), put(gpu, X), []
     calls = calls_during(gpu, lambda: results.extend(executable(x) for _ in range(100)))
-    assert calls.keys() == {"cuCtxSetCurrent", "cuMemAllocAsync", "cuLaunchKernel"}
+    assert calls.keys() == {"cuCtxGetCurrent", "cuMemAllocAsync", "cuLaunchKernel"}
     assert_same(np.stack(results), np.tile(-X, (100, 1)))
 
 
@@ -262,3 +262,20 @@ def test_idle_memory_is_given_back_when_an_allocation_fails():
     assert fake.allocated == {whole.address: MIB}
     with pytest.raises(hlokit.DeviceError, match=r"cannot allocate 16 bytes on the GPU: .*CUDA_ERROR_OUT_OF_MEMORY"):
         gpu.allocate(16)
+
+
+def test_a_thread_keeps_the_context_of_another_gpu():
+    device = CudaDevice(fake := FakeDriver())
+    fake.contexts[-1] = other = 0xD0
+    executable, case = load(device, nested, *nested_case(3, 0)), nested_case(3, 0)
+    arguments = [borrowed(put(device, each)) for each in case]
+    warm_up(lambda: executable(*arguments))
+    assert_same(executable(*arguments)[1], nested(*case)[1])
+    assert fake.calls["cuGraphLaunch"] and not device._borrowed
+    assert fake.contexts == [other]
+
+
+def test_an_old_driver_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setattr(FakeDriver, "DriverGetVersion", lambda self: 12040)
+    with pytest.raises(hlokit.DeviceError, match="is for CUDA 12, but hlokit needs 13"):
+        CudaDevice(FakeDriver())
