@@ -1,5 +1,6 @@
 """Reads a program in any of the forms that hlokit takes."""
 
+import codecs
 import re
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from hlokit.dialects.shapes import Dims
 from hlokit.dialects.traversal import attributes_of, rebuild, replace_op, walk
 from hlokit.dialects.verifier import verify
 from hlokit.errors import CompileError, HlokitError
+from hlokit.runtime.saved import is_saved_executable
 from hlokit.source import LoadedSource, Source, load_source
 
 _FOREIGN_DIALECTS = ("stablehlo.", "chlo.", "vhlo.", "sdy.")
@@ -30,6 +32,12 @@ def read_module(source: Source, name: str = "<source>", shapes: Sequence[Dims] |
     """
     loaded = load_source(source, name)
     name = loaded.name.encode(errors="replace").decode()  # A path need not be UTF-8.
+    if is_saved_executable(loaded.data):
+        raise CompileError("this is a saved executable, which hlokit.load and hlokit-run read", name)
+    if loaded.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise CompileError("this text is UTF-16: save it as UTF-8", f"{name}:1:1")
+    if re.fullmatch(rb"(?!//)[^\s(){}]+\.\w+", loaded.data):
+        raise CompileError("this is a file's name, not a program: to read the file, pass a pathlib.Path", f"{name}:1:1")
     try:
         with create_context(), ir.Location.unknown():
             module = _parse(loaded, shapes)

@@ -1,19 +1,20 @@
 """Compiling and running."""
 
+import operator
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from hlokit.cache import cached
-from hlokit.errors import ArgumentError, CompileError
+from hlokit.errors import ArgumentError
 from hlokit.runtime.array import DeviceArray, as_array, place
 from hlokit.runtime.description import DeviceDescription
 from hlokit.runtime.device import Device, get_device, started_devices
 from hlokit.runtime.executable import Executable, device_for
 from hlokit.runtime.polymorphic import ArrayPattern, PolymorphicExecutable, Shapes
 from hlokit.runtime.program import ArraySpec, DynamicSignature, Program
-from hlokit.runtime.saved import FilePath, is_saved_executable, read_program
+from hlokit.runtime.saved import FilePath, read_program
 from hlokit.source import LoadedSource, Source, load_source
 
 if TYPE_CHECKING:
@@ -46,12 +47,9 @@ def compile(
         pipeline: the passes to run, if not the default ones. See `hlokit.toolkit`.
     """
     chosen, target = _choose(device, target)
-    donated = [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums or ()
     name = chosen.name if chosen else "cuda"
-    options = _Options(name, target, tuple(donated), bool(deterministic), bool(allow_tf32), pipeline)
+    options = _Options(name, target, _places(donate_argnums), bool(deterministic), bool(allow_tf32), pipeline)
     loaded = load_source(source)
-    if is_saved_executable(loaded.data):
-        raise CompileError("this is a saved executable, which hlokit.load reads", loaded.name)
     found = cached(_compile, loaded, options, None)
     if isinstance(found, Program):
         return Executable(found, chosen)
@@ -63,13 +61,17 @@ def compile(
     return PolymorphicExecutable(patterns, found.location, compile_for, name)
 
 
+def _places(given: int | Iterable[int] | None) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, given if isinstance(given, Iterable) else [] if given is None else [given]))
+    except TypeError:
+        raise ArgumentError(f"donate_argnums takes integers, but got {given!r}") from None
+
+
 def _choose(device: str | None, target: DeviceDescription | str | None) -> tuple[Device | None, DeviceDescription]:
     """The device is None for a GPU that need not be here."""
-    device = device or os.environ.get("HLOKIT_DEVICE")
-    if isinstance(target, str):
-        device, target = device or "cuda", DeviceDescription.for_arch(target)
-    if not isinstance(target, DeviceDescription | None):
-        raise ArgumentError(f"target must be a DeviceDescription or a name such as 'sm_90', but got {target!r}")
+    device = device or os.environ.get("HLOKIT_DEVICE") or ("cuda" if isinstance(target, str) else None)
+    target = None if target is None else DeviceDescription.of(target)
     if target and device == "cuda":
         return None, target
     chosen = get_device(device)
@@ -98,7 +100,11 @@ def _compile(source: LoadedSource, options: _Options, shapes: Shapes | None) -> 
     # Imported here, so that neither running nor a hit in the cache needs MLIR.
     from hlokit.dialects.diagnostics import DynamicShapesError
     from hlokit.dialects.reader import read_module
+    from hlokit.dialects.shapes import is_tuple
     from hlokit.lowering.lmhlo.signature import donate
+    from hlokit.lowering.mhlo.flatten_tuples import FlattenTuples
+    from hlokit.lowering.mhlo.inline import Inline
+    from hlokit.lowering.pass_manager import run_passes
     from hlokit.lowering.pipeline import DEFAULT, Pipeline, compile_program
     from hlokit.lowering.target import SetOptions
     from hlokit.lowering.thunk_builder import entry_function
@@ -111,6 +117,8 @@ def _compile(source: LoadedSource, options: _Options, shapes: Shapes | None) -> 
         if shapes is not None:
             raise
         return DynamicSignature(tuple(error.parameters), error.location)
+    if options.donated and any(map(is_tuple, entry_function(module).arguments)):  # They are counted as a call has them.
+        run_passes(module, [Inline(), FlattenTuples()])
     with module.context:
         donate(entry_function(module), options.donated)
         SetOptions(options.deterministic, options.allow_tf32).run(module)

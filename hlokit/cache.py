@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 MAX_BYTES = 1 << 30
 MAX_ENTRIES = 2048  # Each miss lists them all.
-_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(hlokit|\w+\.partial)")  # The folder may hold others.
+_OUR_FILES = re.compile(r"[0-9a-f]{64}\.hlokit|hlokit-[0-9a-f]{16}\.partial")  # The folder may hold others.
 
 
 def cached(compute: Callable[..., T], *inputs: object) -> T:
@@ -63,7 +63,7 @@ def _write(path: Path, data: bytes) -> None:
         return
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     _evict(path.parent, len(data))
-    write_atomically(path, data, 0o600, is_durable=False)
+    write_atomically(path, data, 0o600)
 
 
 def _evict(folder: Path, total_bytes: int) -> None:

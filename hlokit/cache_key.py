@@ -45,7 +45,8 @@ def _described(value: object) -> object:
         return list(map(_described, value))
     if isinstance(value, dict):
         return {"items": _described(list(value.items()))}
-    if dataclasses.is_dataclass(value) and kind.__module__.startswith("hlokit."):
+    # An observer is callable. It must see the passes run, even if it is our own.
+    if dataclasses.is_dataclass(value) and kind.__module__.startswith("hlokit.") and not callable(value):
         fields = [getattr(value, each.name) for each in dataclasses.fields(value)]
         return kind.__module__, kind.__qualname__, _described(fields)
     raise _Opaque

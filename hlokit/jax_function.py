@@ -4,7 +4,6 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
 from types import MethodType
 from typing import Any, cast, overload
 
@@ -17,15 +16,6 @@ from hlokit.runtime.array import PYTHON_NUMBERS, DeviceArray, as_array, python_s
 from hlokit.runtime.executable import Executable
 from hlokit.runtime.program import ArraySpec
 
-# JAX's settings that change what a function is traced to.
-_settings = attrgetter(
-    "jax_enable_x64",
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_threefry_partitionable",
-    "jax_numpy_dtype_promotion",
-    "jax_numpy_rank_promotion",
-)
 _NEED_X64 = frozenset(map(np.dtype, (np.int64, np.uint64, np.float64, np.complex128)))
 _TRANSFORMED = (
     "a hlokit.jit function cannot run under a JAX transformation, or inside another one: "
@@ -42,13 +32,13 @@ class Specialization:
 
     def __init__(self, jax: Any, traced: Any, options: dict[str, Any]) -> None:
         # JAX has no public names for what a function closes over.
-        if any(isinstance(each, jax.core.Tracer) for each in traced._consts):
-            raise ArgumentError(_TRANSFORMED)
+        for each in (*traced._consts, *traced.jaxpr.consts):
+            _refuse_jax_only(jax, each)
         try:
             lowered = traced.lower(lowering_platforms=("cuda",))
-        except (NotImplementedError, ValueError) as error:
-            hint = "callbacks to Python, jax.debug.print among them, are not supported"
-            raise CompileError(f"JAX cannot lower '{traced.fun_name}' for hlokit ({hint}): {error}") from error
+        except (NotImplementedError, ValueError) as error:  # The first names the primitive.
+            hint = " (callbacks to Python, jax.debug.print among them, are not supported)" * (type(error) is ValueError)
+            raise CompileError(f"JAX cannot lower '{traced.fun_name}' for hlokit{hint}: {error}") from error
         self.executable = cast(Executable, compile(lowered.as_text(debug_info=True), **options))
         self.constants = [_prepared(jax, each)[0] for each in getattr(lowered._lowering, "const_args", ())]
         results, self._tree = traced.jaxpr.out_avals, lowered.out_tree
@@ -77,6 +67,7 @@ class JaxFunction:
     def __init__(self, function: Callable[..., Any], jax_options: dict[str, Any], options: dict[str, Any]) -> None:
         try:
             import jax
+            from jax._src.config import enable_x64, trace_context
         except ImportError as error:
             raise HlokitError(f"hlokit.jit needs JAX, which `pip install hlokit[jax]` adds: {error}") from error
         if not callable(function):
@@ -88,6 +79,7 @@ class JaxFunction:
             raise ArgumentError(f"hlokit.jit: {error}") from None
         functools.update_wrapper(self, function, updated=())
         self._jax, self._flatten, self._options = jax, jax.tree_util.default_registry.flatten, options
+        self._x64, self._settings = enable_x64, trace_context  # The second has all that changes what JAX traces.
         self._static = _static_places(function, jax_options["static_argnums"], jax_options["static_argnames"])
         self._specializations: dict[object, Specialization] = {}
         self._compiling = threading.RLock()
@@ -110,19 +102,19 @@ class JaxFunction:
             arguments = list(arguments)
             for place in self._static:
                 if place in keywords if type(place) is str else -len(arguments) <= place < len(arguments):
-                    holder = keywords if type(place) is str else arguments
-                    statics.append((place, type(holder[place]), holder[place]))
-                    holder[place] = None
+                    value = (keywords if type(place) is str else arguments)[place]
+                    statics.append((place, type(value), value))
+            for place, _, _ in statics:  # Only now, since 1 and -1 may be one place.
+                (keywords if type(place) is str else arguments)[place] = None
         leaves, tree = self._flatten((arguments, keywords))
         types: list[Any] = []
-        settings = _settings(self._jax.config)
         for leaf in leaves:
-            if type(leaf) is DeviceArray and (settings[0] or leaf.spec.dtype not in _NEED_X64):
+            if type(leaf) is DeviceArray and (leaf.spec.dtype not in _NEED_X64 or self._x64.value):
                 types.append((leaf.spec, leaf.weak_type))
             else:
                 leaves[len(types)], type_ = _prepared(self._jax, leaf)
                 types.append(type_)
-        key = tree, settings, *statics, *types
+        key = tree, self._settings(), *statics, *types
         try:
             found = self._specializations.get(key)
         except TypeError as error:
@@ -147,13 +139,20 @@ def _is_key(jax: Any, value: Any) -> bool:
     return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def _refuse_jax_only(jax: Any, value: object) -> None:
+    if isinstance(value, jax.core.Tracer):
+        raise ArgumentError(_TRANSFORMED)
+    if isinstance(value, jax.Ref):
+        raise ArgumentError("a hlokit.jit function cannot take or close over a jax.Ref: pass its value, and return it")
+
+
 def _prepared(jax: Any, leaf: Any) -> tuple[Any, tuple[ArraySpec, bool]]:
     """What to pass for a leaf. Then the type that JAX gives it, and whether that is weak."""
-    if isinstance(leaf, jax.core.Tracer):
-        raise ArgumentError(_TRANSFORMED)
+    _refuse_jax_only(jax, leaf)
     is_weak, canonical = getattr(leaf, "weak_type", False), jax.dtypes.canonicalize_dtype
     if type(leaf) in PYTHON_NUMBERS:
-        array = python_scalar(leaf, canonical(np.dtype(type(leaf))))
+        dtype = canonical(np.dtype(type(leaf)))
+        array = python_scalar(leaf, dtype) if type(leaf) is int else np.array(leaf, dtype)  # JAX's floats overflow.
         return array, (ArraySpec.row_major((), array.dtype), type(leaf) is not bool)
     if isinstance(leaf, jax.ShapeDtypeStruct):
         return leaf, (ArraySpec.row_major(leaf.shape, canonical(leaf.dtype, allow_extended_dtype=True)), is_weak)

@@ -1,5 +1,6 @@
 """A program in any of the forms that hlokit takes, as bytes. The cache needs no more, so this imports no MLIR."""
 
+import codecs
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeAlias
@@ -46,7 +47,7 @@ def load_source(source: Source, name: str = "<source>") -> LoadedSource:
     elif is_serialized_export(data := source.encode(errors="replace") if isinstance(source, str) else bytes(source)):
         export = export_from_bytes(data, name)
     else:
-        return LoadedSource(name, data.removeprefix(b"\xef\xbb\xbf"))
+        return LoadedSource(name, data.removeprefix(codecs.BOM_UTF8))
     return LoadedSource(name, export.module, export)
 
 

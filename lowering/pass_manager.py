@@ -1,15 +1,13 @@
 """Passes, their registry, and running them in order."""
 
-import contextlib
 import dataclasses
+import inspect
 import logging
-import traceback
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, get_type_hints
 
 from mlir import ir
 from mlir.passmanager import PassManager
@@ -20,8 +18,9 @@ from hlokit.dialects.mhlo.tensor import Tensor, values_of
 from hlokit.dialects.traversal import is_used, replace_op, walk
 from hlokit.dialects.verifier import verify
 from hlokit.errors import CompileError
+from hlokit.lowering.blame import blamed_on
+from hlokit.lowering.pass_options import describe_option, parse_option
 
-_OUR_FOLDERS = str(Path(__file__).parents[1]), contextlib.__file__
 # A rewriter that has been offered this many ops, and all the first ones this many times, is taken to be endless.
 MIN_OFFERS, MAX_ROUNDS = 200_000, 100
 PASSES: dict[str, type["Pass"]] = {}
@@ -40,7 +39,7 @@ class Pass:
         if name:
             cls.name = name
             PASSES[name] = cls
-        elif not hasattr(cls, "name") and not cls.__module__.startswith("hlokit."):
+        elif not hasattr(cls, "name") and cls.is_users():
             cls.name = cls.__name__
 
     def run(self, module: ir.Module) -> None:
@@ -57,19 +56,8 @@ class Pass:
 
     @classmethod
     def describe_options(cls) -> list[str]:
-        """Such as `mode=all|simple (simple)`, with the default last."""
-        described = []
-        for (key, type_), field in zip(cls.option_types().items(), dataclasses.fields(cls), strict=True):
-            choices = get_args(type_) if get_origin(type_) is Literal else ("true", "false") if type_ is bool else ()
-            default = (
-                "required"
-                if field.default is dataclasses.MISSING
-                else str(field.default).lower()
-                if type_ is bool
-                else field.default
-            )
-            described.append(f"{key}={'|'.join(choices) or type_.__name__.upper()} ({default})")
-        return described
+        pairs = zip(cls.option_types().items(), dataclasses.fields(cls), strict=True)
+        return [describe_option(key, type_, field) for (key, type_), field in pairs]
 
     @classmethod
     def from_options(cls, options: Mapping[str, str]) -> Self:
@@ -79,21 +67,19 @@ class Pass:
             if key not in types:
                 raise CompileError(f"pass '{cls.name}' has no option '{key}'; it has: {', '.join(types) or 'none'}")
             try:
-                values[key.replace("-", "_")] = _parse_option(types[key], text)
-            except (KeyError, ValueError):
+                values[key.replace("-", "_")] = parse_option(types[key], text)
+            except (KeyError, TypeError, ValueError):
                 raise CompileError(f"'{text}' is not a valid value for option '{key}' of pass '{cls.name}'") from None
         try:
-            return cls(**values)
+            inspect.signature(cls).bind(**values)
         except TypeError:
             raise CompileError(f"pass '{cls.name}' lacks an option: {', '.join(cls.describe_options())}") from None
+        with blamed_on(f"pass '{cls.name}'") if cls.is_users() else nullcontext():
+            return cls(**values)
 
-
-def _parse_option(type_: Any, text: str) -> object:
-    if get_origin(type_) is Literal:
-        return {choice: choice for choice in get_args(type_)}[text]
-    if type_ is bool:
-        return {"": True, "true": True, "1": True, "false": False, "0": False}[text]
-    return type_(text)
+    @classmethod
+    def is_users(cls) -> bool:
+        return not cls.__module__.startswith("hlokit.")
 
 
 @dataclass(frozen=True)
@@ -163,7 +149,10 @@ class Upstream(Pass):
 
 
 def run_upstream(module: ir.Module, pipeline: str) -> None:
-    manager = PassManager.parse(f"builtin.module({pipeline})", module.context)
+    try:
+        manager = PassManager.parse(f"builtin.module({pipeline})", module.context)
+    except ValueError as error:
+        raise CompileError(f"'{pipeline}' is no pipeline of upstream passes: {str(error).strip()}") from None
     manager.enable_verifier(False)
     try:
         manager.run(module.operation)
@@ -184,23 +173,11 @@ def run_passes(
         with ExitStack() as stack:
             for observer in observers:
                 stack.enter_context(observer(each, module))
-            is_users = not type(each).__module__.startswith("hlokit.")
-            with module.context, module.operation.location, _blamed_on(each) if is_users else nullcontext():
+            blame = blamed_on(f"pass '{each.name}'") if each.is_users() else nullcontext()
+            with module.context, module.operation.location, blame:
                 each.run(module)
-            if verify_each or is_users:
+            if verify_each or each.is_users():
                 try:
                     verify(module)
                 except CompileError as error:
                     raise CompileError(f"after pass '{each.name}': {error.message}", error.location) from None
-
-
-@contextmanager
-def _blamed_on(each: Pass) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise CompileError(f"in pass '{each.name}': {error.message}", error.location) from error
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith(_OUR_FOLDERS)] or frames
-        raise CompileError(f"pass '{each.name}' raised {error!r}", f"{own[-1].filename}:{own[-1].lineno}") from error

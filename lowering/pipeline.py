@@ -9,11 +9,12 @@ from itertools import takewhile
 from mlir import ir
 
 from hlokit.dialects.memo import forgetting
-from hlokit.errors import ArgumentError
+from hlokit.dialects.traversal import top_level
+from hlokit.errors import ArgumentError, CompileError
 from hlokit.lowering.backends.control_kernels import control_ptx
 from hlokit.lowering.backends.nvvm import GpuToNvvm, NvvmToPtx, ptx_of
 from hlokit.lowering.lmhlo.buffer_assignment import BufferAssignment
-from hlokit.lowering.lmhlo.legalize_to_gpu import LegalizeToGpu, is_at_gpu_stage
+from hlokit.lowering.lmhlo.legalize_to_gpu import LegalizeToGpu
 from hlokit.lowering.lmhlo.legalize_to_lhlo import LegalizeToLhlo
 from hlokit.lowering.lmhlo.wrap_in_fusion import WrapInFusion
 from hlokit.lowering.mhlo import window_expanders, window_simplifiers  # noqa: F401 (registers their passes)
@@ -42,7 +43,7 @@ from hlokit.lowering.mhlo.split_components import SplitComponents
 from hlokit.lowering.mhlo.triangular_expanders import CholeskyExpander, TriangularSolveExpander
 from hlokit.lowering.mhlo.updates_as_selects import ScatterToSelect, WindowToSelect
 from hlokit.lowering.pass_manager import Observer, Pass, run_passes
-from hlokit.lowering.target import SetTarget
+from hlokit.lowering.target import SetTarget, is_at_gpu_stage
 from hlokit.lowering.thunk_builder import build_program, entry_function
 from hlokit.runtime.description import DeviceDescription
 from hlokit.runtime.program import Program
@@ -191,6 +192,8 @@ def lower_to_gpu_stage(
 def lower_to_ptx(module: ir.Module, pipeline: Pipeline = DEFAULT) -> list[bytes]:
     """From the gpu stage."""
     run_passes(module, pipeline.to_ptx, observers=pipeline.observers)
+    if top_level(module, "gpu.module"):
+        raise CompileError(f"the pipeline leaves kernels that are not PTX: it needs '{NvvmToPtx.name}'")
     return ptx_of(module)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from mlir import ir
 
 from hlokit.dialects.declaration import Flag, Int
-from hlokit.dialects.diagnostics import located_at
+from hlokit.dialects.diagnostics import describe, located_at
 from hlokit.errors import CompileError
 from hlokit.lowering.pass_manager import Pass
 from hlokit.runtime.description import DeviceDescription
@@ -34,10 +34,17 @@ class SetOptions(Pass, name="set-options"):
 
     def run(self, module: ir.Module) -> None:
         old = options_of(module)
+        if self.deterministic and not old.deterministic and is_at_gpu_stage(module):
+            message = "it is too late for 'deterministic': this program's kernels were emitted without it"
+            raise CompileError(message, describe(module.operation.location))
         if self != SetOptions():
             _record(
                 module, _OPTIONS, SetOptions(self.deterministic or old.deterministic, self.allow_tf32 or old.allow_tf32)
             )
+
+
+def is_at_gpu_stage(module: ir.Module) -> bool:
+    return "gpu.container_module" in module.operation.attributes
 
 
 def target_of(module: ir.Module) -> DeviceDescription:

@@ -1,7 +1,9 @@
 """Arrays on a device, and how other arrays get there."""
 
+import cmath
 import ctypes
 import operator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -16,6 +18,10 @@ from hlokit.runtime.program import ArraySpec
 
 PYTHON_NUMBERS = bool, int, float, complex
 _MOST_SHOWN = 1000  # Elements that a repr will fetch.
+
+
+def _on_host(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda array, other: compare(np.asarray(array), other)
 
 
 class DeviceArray:
@@ -48,7 +54,17 @@ class DeviceArray:
         self.device.copy(memory.address, self.memory.address, self.nbytes)
         if self.is_borrowed:
             self.device.keep_alive(self)
-        return DeviceArray(self.device, self.spec, memory)
+        copy = DeviceArray(self.device, self.spec, memory)
+        copy.weak_type = self.weak_type
+        return copy
+
+    __copy__ = copy  # One that shared the memory would change when this one is donated.
+
+    def __deepcopy__(self, memo: object) -> "DeviceArray":
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (np.asarray(self), self.weak_type)
 
     def block_until_ready(self) -> "DeviceArray":
         self.device.synchronize()
@@ -121,6 +137,9 @@ class DeviceArray:
             raise TypeError("an array with no dimensions has no length")
         return self.shape[0]
 
+    __eq__, __ne__ = _on_host(operator.eq), _on_host(operator.ne)  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = map(_on_host, (operator.lt, operator.le, operator.gt, operator.ge))
+
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
 
@@ -149,6 +168,13 @@ class DeviceArray:
         return f"{start}{np.array2string(np.asarray(self), separator=', ', prefix=start)}, {rest}"
 
 
+def _unpickled(host: np.ndarray, weak_type: bool) -> DeviceArray:
+    """Pickles name this function, so it stays here. The array goes to the default device."""
+    array = place(host, get_device(), ArraySpec.row_major(host.shape, host.dtype))
+    array.weak_type = weak_type
+    return array
+
+
 def builtin_dtype(dtype: np.dtype) -> np.dtype:
     """The type itself, or for one of ml_dtypes', one of NumPy's own that holds all its values."""
     if dtype.type.__module__ == "numpy":
@@ -161,9 +187,10 @@ def python_scalar(number: Any, dtype: np.dtype) -> np.ndarray:
     kind = builtin_dtype(dtype).kind
     if kind not in {bool: "b", int: "iufc", float: "fc", complex: "c"}[type(number)]:
         return np.array(number)
-    with suppress(OverflowError):
+    with suppress(OverflowError), np.errstate(over="ignore"):
         array = np.array(float(number) if kind == "f" else number, dtype)
-        if kind not in "iu" or int(array) == number:
+        held = array.item()
+        if held == number if kind in "iu" else cmath.isfinite(held) or not cmath.isfinite(number):
             return array
     raise ArgumentError(f"{number} does not fit in {dtype}")
 
@@ -172,6 +199,8 @@ def as_array(value: object) -> DeviceArray | np.ndarray:
     """Any array that hlokit takes, where it is. One on the GPU is shared if it is contiguous and aligned."""
     if isinstance(value, DeviceArray):
         return value
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.isMaskedArray(value):
+        raise ArgumentError("a masked array would lose its mask: pass its filled() values")
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) and not _needs_numpy(value):
             return _from_dlpack(value)

@@ -1,9 +1,9 @@
 """What the compiler knows of a device."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
-from hlokit.errors import CompileError
+from hlokit.errors import ArgumentError, CompileError
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,12 @@ class DeviceDescription:
     has_cublas: bool = True  # The emulator never has.
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"sm_\d{2,3}", self.arch) or self.capability < 80:
+        for each in fields(DeviceDescription):
+            if type(value := getattr(self, each.name)) is not type(each.default):
+                raise CompileError(f"a device's {each.name} must be of type {type(each.default).__name__}: {value!r}")
+        if not re.fullmatch(r"sm_\d{2,3}", self.arch):
+            raise CompileError(f"unsupported architecture '{self.arch}': write it as sm_90 is, with no suffix")
+        if self.capability < 80:
             raise CompileError(f"unsupported architecture '{self.arch}': hlokit needs sm_80 or later")
         if self.threads_per_block not in (32, 64, 128, 256, 512, 1024):
             raise CompileError("a device's threads per block must be a power of two from 32 to 1024")
@@ -37,6 +42,13 @@ class DeviceDescription:
     @property
     def resident_threads(self) -> int:
         return self.multiprocessors * self.threads_per_multiprocessor
+
+    @staticmethod
+    def of(target: "DeviceDescription | str") -> "DeviceDescription":
+        """What a user gives as a `target`."""
+        if not isinstance(target, DeviceDescription | str):
+            raise ArgumentError(f"target must be a DeviceDescription or a name such as 'sm_90', but got {target!r}")
+        return DeviceDescription.for_arch(target) if isinstance(target, str) else target
 
     @staticmethod
     def for_arch(arch: str) -> "DeviceDescription":

@@ -102,6 +102,8 @@ _starting = threading.Lock()
 def get_device(name: str | None = None) -> Device:
     """The device of that name, else the one in HLOKIT_DEVICE, else a GPU if there is one, else the emulator."""
     name = name or os.environ.get("HLOKIT_DEVICE") or "default"
+    if name not in ("default", "cuda", "emulator"):
+        raise DeviceError(f"unknown device '{name}': use 'cuda' or 'emulator'")
     with _starting:
         if name not in _started:
             device = _start(name)
@@ -115,8 +117,6 @@ def started_devices() -> set[Device]:
 
 
 def _start(name: str) -> Device:
-    if name not in ("default", "cuda", "emulator"):
-        raise DeviceError(f"unknown device '{name}': use 'cuda' or 'emulator'")
     if name != "emulator":
         from hlokit.runtime import cuda, driver
 

@@ -1,5 +1,6 @@
 """A program whose arguments have dynamic dimensions."""
 
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -63,7 +64,10 @@ class PolymorphicExecutable:
 
     def specialize(self, *shapes: Sequence[int]) -> Executable:
         """The executable for arguments of these shapes."""
-        key = tuple(tuple(map(int, each)) for each in shapes)
+        try:
+            key = tuple(tuple(map(operator.index, each)) for each in shapes)
+        except TypeError:
+            raise ArgumentError(f"expected a sequence of integers for each argument, but got {shapes}") from None
         if key not in self._executables:
             self._check_count(len(key))
             for number, (dims, parameter) in enumerate(zip(key, self.parameters, strict=True)):

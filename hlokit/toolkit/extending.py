@@ -5,17 +5,25 @@ from typing import Any, TypeVar
 
 from hlokit.dialects import mhlo
 from hlokit.dialects.extensions import noted
-from hlokit.errors import ArgumentError
+from hlokit.errors import ArgumentError, CompileError
+from hlokit.lowering.blame import blamed_on
 from hlokit.lowering.emitters.fusion_view import EMITTERS
+from hlokit.lowering.emitters.registers import Reg
 from hlokit.lowering.emitters.scalar_ops import LOWERINGS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _registering(table: dict[Any, Any], key: object) -> Callable[[F], F]:
+def _registering(table: dict[Any, Any], key: object, what: str, gives: type = object) -> Callable[[F], F]:
     def register(function: F) -> F:
-        table[key] = noted(function)
-        return function
+        @blamed_on(what)
+        def checked(*arguments: Any) -> Any:
+            if not isinstance(result := function(*arguments), gives):
+                raise CompileError(f"it must give a {gives.__name__}, but gave {result!r}")
+            return result
+
+        table[key] = checked
+        return noted(function)
 
     return register
 
@@ -25,7 +33,7 @@ def lowering(op: Any) -> Callable[[F], F]:
     op_class = getattr(op, "op", op)
     if not (isinstance(op_class, type) and issubclass(op_class, mhlo.ElementwiseOp)):
         raise ArgumentError(f"only an elementwise op has a scalar lowering, but got {op!r}")
-    return _registering(LOWERINGS, op_class.mnemonic)
+    return _registering(LOWERINGS, op_class.mnemonic, f"the lowering of '{op_class.mnemonic}'", Reg)
 
 
 def emitter(op: Any) -> Callable[[F], F]:
@@ -37,7 +45,7 @@ def emitter(op: Any) -> Callable[[F], F]:
     op_class = getattr(op, "op", op)
     if not (isinstance(op_class, type) and issubclass(op_class, mhlo.ArrayOp)) or issubclass(op_class, mhlo.UpdatingOp):
         raise ArgumentError(f"an emitter needs an op on arrays that does not update one in place, but got {op!r}")
-    return _registering(EMITTERS, op_class)
+    return _registering(EMITTERS, op_class, f"the emitter of '{op_class.mnemonic}'")
 
 
 def custom_call(target: str) -> Callable[[F], F]:
@@ -48,4 +56,4 @@ def custom_call(target: str) -> Callable[[F], F]:
     """
     from hlokit.dialects.importer.custom_calls import CUSTOM_CALLS  # Loads jaxlib.
 
-    return _registering(CUSTOM_CALLS, f"@{target}")
+    return _registering(CUSTOM_CALLS, f"@{target}", f"the expansion of @{target}")

@@ -1,7 +1,6 @@
 """A program at any stage, and its kernels. None of this needs a GPU."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -11,13 +10,12 @@ from hlokit.dialects.traversal import top_level
 from hlokit.lowering import pass_manager
 from hlokit.lowering.backends.background import module_of
 from hlokit.lowering.backends.cubin import link
-from hlokit.lowering.lmhlo.legalize_to_gpu import is_at_gpu_stage
 from hlokit.lowering.pass_manager import Pass
 from hlokit.lowering.pipeline import DEFAULT, Pipeline, lower_to_gpu_stage, lower_to_ptx
-from hlokit.lowering.target import SetTarget
+from hlokit.lowering.target import SetTarget, is_at_gpu_stage
 from hlokit.lowering.thunk_builder import build_program
 from hlokit.runtime.description import H100, DeviceDescription
-from hlokit.runtime.thunks import KernelThunk, Thunk
+from hlokit.runtime.thunks import KernelThunk, walk_thunks
 from hlokit.source import Source
 
 # Each stage, by the pass that starts the next.
@@ -29,10 +27,6 @@ STAGES = {
     "gpu": "gpu-to-nvvm",
     "nvvm": "nvvm-to-ptx",
 }
-
-
-def _described(target: DeviceDescription | str) -> DeviceDescription:
-    return DeviceDescription.for_arch(target) if isinstance(target, str) else target
 
 
 def run_passes(source: Source, *passes: Pass) -> ir.Module:
@@ -49,7 +43,7 @@ def lower(
     module = read_module(source)
     end = 0 if to == "input" else pipeline.places(STAGES[to])[0] if to in STAGES else pipeline.places(to)[-1] + 1
     start = len(pipeline.to_gpu_stage) - len(pipeline.on_kernels) if is_at_gpu_stage(module) else 0
-    pass_manager.run_passes(module, [SetTarget(**dataclasses.asdict(_described(target)))] * (end > 0))
+    pass_manager.run_passes(module, [SetTarget(**dataclasses.asdict(DeviceDescription.of(target)))] * (end > 0))
     pass_manager.run_passes(module, pipeline.passes[start:end], observers=pipeline.observers)
     return module
 
@@ -73,7 +67,7 @@ def kernels(
     source: Source, *, target: DeviceDescription | str = H100, pipeline: Pipeline = DEFAULT
 ) -> list[CompiledKernel]:
     """Each distinct kernel of a program, in the order of their launches."""
-    module, description = read_module(source), _described(target)
+    module, description = read_module(source), DeviceDescription.of(target)
     lower_to_gpu_stage(module, description, pipeline=pipeline)
     functions = {
         op.attributes["sym_name"].value: op
@@ -81,7 +75,8 @@ def kernels(
         for op in each.regions[0].blocks[0]
     }
     found: dict[str, CompiledKernel] = {}
-    for thunk in (each for each in _launches(build_program(module, b"").thunks) if each.name not in found):
+    thunks = walk_thunks(build_program(module, b"").thunks)
+    for thunk in (each for each in thunks if isinstance(each, KernelThunk) and each.name not in found):
         ptx = lower_to_ptx(module_of(module, [functions[thunk.name].operation]), pipeline)
         cubin = link(ptx, description.arch)
         used, launch = cubin.resources[thunk.name], (thunk.blocks, thunk.threads, thunk.shared_bytes)
@@ -90,8 +85,3 @@ def kernels(
             thunk.name, thunk.location, *launch, used.registers, used.stack_bytes, text, cubin.data
         )
     return list(found.values())
-
-
-def _launches(thunks: Iterable[Thunk]) -> Iterator[KernelThunk]:
-    for thunk in thunks:
-        yield from [thunk] if isinstance(thunk, KernelThunk) else _launches(thunk.parts)

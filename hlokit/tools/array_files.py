@@ -3,17 +3,20 @@
 import io
 import lzma
 import re
+import sys
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from hlokit.errors import HlokitError
 from hlokit.runtime.array import builtin_dtype
 from hlokit.runtime.program import ArraySpec
-from hlokit.tools.common import read_input
+from hlokit.tools.common import STANDARD_STREAM, read_input
 
 Arrays = list[np.ndarray]
 
@@ -68,7 +71,8 @@ def _natural_order(name: str) -> list[str | int]:
 def _read_npy(data: bytes) -> np.ndarray:
     # NumPy gives float8_e5m2 a name that it cannot read back.
     header, brace, elements = data.partition(b"}")
-    return np.lib.format.read_array(io.BytesIO(header.replace(b"'<f1'", b"'|V1'") + brace + elements))
+    array = np.lib.format.read_array(io.BytesIO(header.replace(b"'<f1'", b"'|V1'") + brace + elements))
+    return array.view(ml_dtypes.float8_e5m2) if b"'<f1'" in header else array
 
 
 def _stored_dtype(dtype: np.dtype) -> np.dtype:
@@ -82,6 +86,9 @@ def on_host(results: object) -> Arrays:
 
 
 def format_results(results: Arrays, path: str) -> bytes:
+    """A file of text has every element, with all its digits. Standard output has a summary."""
+    in_full: dict[str, Any] = {} if path == STANDARD_STREAM else {"threshold": sys.maxsize, "floatmode": "unique"}
+    path = path.lower()
     if path.endswith(".npy") and len(results) != 1:
         raise HlokitError(f"a .npy file holds one array, but there are {len(results)} results: write a .npz")
     file, stored = io.BytesIO(), [result.view(_stored_dtype(result.dtype)) for result in results]
@@ -91,6 +98,6 @@ def format_results(results: Arrays, path: str) -> bytes:
         np.savez(file, *stored)
     else:
         for number, result in enumerate(results):
-            shown = result.astype(builtin_dtype(result.dtype))
+            shown = np.array2string(result.astype(builtin_dtype(result.dtype)), **in_full)
             file.write(f"result {number}: {ArraySpec.row_major(result.shape, result.dtype)}\n{shown}\n".encode())
     return file.getvalue()

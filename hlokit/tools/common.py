@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from hlokit.errors import HlokitError
@@ -15,15 +17,38 @@ STANDARD_STREAM = "-"
 
 def read_input(path: str) -> tuple[bytes, str]:
     """The bytes of a file or of standard input, and its name in locations."""
-    return (sys.stdin.buffer.read(), "<stdin>") if path == STANDARD_STREAM else (read_file(Path(path)), path)
+    if path != STANDARD_STREAM:
+        return read_file(Path(path)), path
+    if sys.stdin is None:
+        raise HlokitError("cannot read standard input: it is closed")
+    return sys.stdin.buffer.read(), "<stdin>"
 
 
 def write_outputs(outputs: Mapping[str, bytes]) -> None:
     """By their paths. If one cannot be written, no file changes."""
+    for path in (each for each in outputs if each.endswith("/")):
+        raise HlokitError(f"cannot write '{path}': that names a folder")
     write_files({Path(path): data for path, data in outputs.items() if path != STANDARD_STREAM})
     if STANDARD_STREAM in outputs:
-        sys.stdout.buffer.write(outputs[STANDARD_STREAM])
+        _write_standard_output(outputs[STANDARD_STREAM])
+
+
+def show(text: str) -> None:
+    _write_standard_output(f"{text}\n".encode(getattr(sys.stdout, "encoding", "ascii"), "backslashreplace"))
+
+
+def _write_standard_output(data: bytes) -> None:
+    """A reader that has seen enough, such as `head`, changes neither the exit status nor the files."""
+    if sys.stdout is None:
+        raise HlokitError("cannot write to standard output: it is closed")
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again as it exits.
+        if not isinstance(error, BrokenPipeError):
+            raise HlokitError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def printable(text: str, kept: str = "") -> str:
@@ -46,14 +71,24 @@ def report(error: HlokitError, source: bytes = b"", name: str = "") -> None:
         print(printable(text, "\t"), " " * (column - 1) + "^", sep="\n", file=sys.stderr)
 
 
+@contextmanager
+def dying_on_interrupt() -> Iterator[None]:
+    """Python's own handler would wait for a kernel, whose loop may never end. Write no files in here."""
+    handler = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.SIG_DFL if handler is signal.default_int_handler else handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 def exit_status(run: Callable[[], int]) -> int:
     try:
         return run()
     except HlokitError as error:
         report(error)
         return 1
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except BrokenPipeError:  # Of standard error.
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT

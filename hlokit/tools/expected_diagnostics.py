@@ -18,13 +18,16 @@ def mismatches(source: bytes, name: str, error: HlokitError | None) -> Iterator[
     for number, line in enumerate(lines, 1):
         if found := _EXPECTATION.search(line):
             severity, is_regex, where, text = found.groups()
+            location = f"{name}:{number}:{found.start() + 1}"
+            try:
+                pattern = re.compile(_pattern(text, bool(is_regex)))
+            except re.error as fault:
+                raise HlokitError(f"invalid regular expression: {fault.msg}", location) from None
             is_there = (place and place[0]) == _target_line(lines, number, where)
-            if error and severity == "error" and is_there and re.search(_pattern(text, bool(is_regex)), error.message):
+            if error and severity == "error" and is_there and pattern.search(error.message):
                 error = None
             else:
-                yield HlokitError(
-                    f'expected {severity} "{text}" was not produced', f"{name}:{number}:{found.start() + 1}"
-                )
+                yield HlokitError(f'expected {severity} "{text}" was not produced', location)
     if error:
         yield HlokitError(f"unexpected error: {error.message}", error.location)
 

@@ -1,6 +1,7 @@
 """Run passes on a program, in the order of their flags, and print the result."""
 
 import argparse
+import codecs
 import io
 import re
 import sys
@@ -13,7 +14,7 @@ from hlokit.errors import HlokitError
 from hlokit.lowering.pass_manager import PASSES, Observer, Pass, run_passes
 from hlokit.lowering.pipeline import PIPELINES
 from hlokit.source import load_source
-from hlokit.tools.common import STANDARD_STREAM, exit_status, read_input, report, write_outputs
+from hlokit.tools.common import STANDARD_STREAM, exit_status, read_input, report, show, write_outputs
 from hlokit.tools.expected_diagnostics import mismatches
 from hlokit.tools.observers import IrPrinter, Timer, flag_of
 from hlokit.tools.passes import load_plugin, parse_pipeline, passes_for
@@ -92,7 +93,7 @@ def _printer(options: argparse.Namespace, passes: list[Pass]) -> IrPrinter:
 def _parts(source: bytes) -> Iterator[bytes]:
     """Each is preceded by blank lines, so that its line numbers are those of the whole."""
     lines_before = 0
-    for part in re.split(rf"(?m)^{_SEPARATOR}(?=\s*$)".encode(), source):
+    for part in re.split(rf"(?m)^{_SEPARATOR}(?=\s*$)".encode(), source.removeprefix(codecs.BOM_UTF8)):
         yield b"\n" * lines_before + part
         lines_before += part.count(b"\n")
 
@@ -112,7 +113,7 @@ def _run(arguments: Sequence[str]) -> int:
     for path in options.load_pass_plugin:
         load_plugin(path)
     if options.help:
-        print(_parser().format_help(), _list_of_passes(), sep="\n")
+        show(f"{_parser().format_help()}\n{_list_of_passes()}")
         return 0
     if options.pass_pipeline and flags:
         raise HlokitError(f"'{flags[0]}' cannot be used with --pass-pipeline")

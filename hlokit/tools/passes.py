@@ -27,7 +27,7 @@ def load_plugin(path: str) -> None:
     sys.path.append(str(file.parent))  # For the files beside it.
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
         line = lines[-1] if lines else getattr(error, "lineno", 1)
         raise HlokitError(f"the plugin raised {type(error).__name__}: {error}", f"{path}:{line}") from error

@@ -16,7 +16,16 @@ from hlokit.runtime.polymorphic import PolymorphicExecutable, Shapes
 from hlokit.runtime.saved import is_saved_executable
 from hlokit.source import LoadedSource, load_source
 from hlokit.tools.array_files import Arrays, format_results, load_inputs, on_host, random_inputs
-from hlokit.tools.common import STANDARD_STREAM, exit_status, printable, read_input, report, write_outputs
+from hlokit.tools.common import (
+    STANDARD_STREAM,
+    dying_on_interrupt,
+    exit_status,
+    printable,
+    read_input,
+    report,
+    show,
+    write_outputs,
+)
 from hlokit.tools.comparison import differences
 from hlokit.tools.profiling import Profile, measure
 from hlokit.tools.progress import showing_progress
@@ -156,7 +165,7 @@ def _run(options: argparse.Namespace) -> int:
     source, name = read_input(options.file)
     job = _Job(options, load_source(source, name))
     try:
-        with showing_progress():
+        with dying_on_interrupt(), showing_progress():
             outputs = job.outputs()
     except MemoryError:
         raise HlokitError("the program's arrays do not fit in the host's memory") from None
@@ -171,7 +180,7 @@ def _run(options: argparse.Namespace) -> int:
 
 def _print(texts: list[str]) -> None:
     for text in texts:
-        print(printable(text, "\n"), flush=True)
+        show(printable(text, "\n"))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

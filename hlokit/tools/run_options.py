@@ -1,11 +1,12 @@
 """The command line of hlokit-run."""
 
 import argparse
+import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hlokit.runtime.description import DeviceDescription
+from hlokit.tools.common import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from hlokit.lowering.pipeline import Pipeline
@@ -58,10 +59,17 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--emit runs nothing, so there is nothing to check or to profile")
     if options.tolerance is not None and not (is_checking and 0 <= options.tolerance < float("inf")):
         parser.error("--tolerance takes a finite number from 0 up, and needs --check or --check-passes")
-    if options.report and options.output and Path(options.report).resolve() == Path(options.output).resolve():
+    for flag, path in ("-o", options.output), ("--report", options.report):
+        if path not in (None, STANDARD_STREAM) and _are_same(path, options.file):
+            parser.error(f"{flag} would overwrite the program")
+    if options.report and options.output and _are_same(options.report, options.output):
         parser.error("--report and -o name the same file")
     options.target = DeviceDescription.for_arch(options.arch) if options.arch else None
     return options
+
+
+def _are_same(path: str, other: str) -> bool:
+    return os.path.realpath(path) == os.path.realpath(other)
 
 
 def pipeline_for(options: argparse.Namespace) -> "Pipeline":

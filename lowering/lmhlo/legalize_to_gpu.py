@@ -28,6 +28,7 @@ from hlokit.lowering.emitters.steps import emit_steps
 from hlokit.lowering.formulas import signature
 from hlokit.lowering.lmhlo.signature import read_roles, write_roles
 from hlokit.lowering.pass_manager import Pass
+from hlokit.lowering.target import is_at_gpu_stage
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,6 @@ class LegalizeToGpu(Pass, name="lhlo-legalize-to-gpu"):
     def run(self, module: ir.Module) -> None:
         if not is_at_gpu_stage(module):
             _Legalizer(module).run()
-
-
-def is_at_gpu_stage(module: ir.Module) -> bool:
-    return "gpu.container_module" in module.operation.attributes
 
 
 class _Legalizer:

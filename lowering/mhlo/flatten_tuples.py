@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -98,7 +98,7 @@ def _flatten_arguments(op: ir.OpView) -> None:
         old = list(block.arguments)
         if not any(map(is_tuple, old)):
             continue
-        _drop_signature_attributes(op, "arg_attrs")
+        _spread_marks(op, "arg_attrs", old)
         with ir.InsertionPoint.at_block_begin(block), op.location:
             for argument in old:
                 leaves = [block.add_argument(leaf, op.location) for leaf in leaf_types(argument.type)]
@@ -111,7 +111,7 @@ def _flatten_operands_and_results(op: ir.OpView) -> None:
     if not any(map(is_tuple, (*op.operands, *op.results))):
         return
     if op.operation.name == "func.return":
-        _drop_signature_attributes(op.operation.parent, "res_attrs")
+        _spread_marks(op.operation.parent, "res_attrs", op.operands)
     with ir.InsertionPoint(op), op.location:
         operands = [leaf for operand in op.operands for leaf in _unpack(operand)]
         new = rebuild(op, operands=operands, results=[leaf for each in op.results for leaf in leaf_types(each.type)])
@@ -120,7 +120,8 @@ def _flatten_operands_and_results(op: ir.OpView) -> None:
     replace_op(op, packed)
 
 
-def _drop_signature_attributes(function: ir.OpView, name: str) -> None:
-    """They are given for each argument or result, and those are about to change in number."""
-    if name in function.attributes:
-        del function.attributes[name]
+def _spread_marks(function: ir.OpView, side: str, values: Iterable[ir.Value]) -> None:
+    """Each leaf of an argument or a result takes its marks, such as that it is donated."""
+    if side in function.attributes:
+        pairs = zip(function.attributes[side], values, strict=True)
+        function.attributes[side] = ir.ArrayAttr.get([marks for marks, each in pairs for _ in leaf_types(each.type)])

@@ -19,6 +19,7 @@ from hlokit.runtime.thunks import CopyThunk, KernelThunk, MemsetThunk, Sequentia
 
 X = random((3, 4))
 NEGATE = stablehlo(jnp.negative, X)
+NEGATE_ANY_LENGTH = stablehlo(jnp.negative, X[0]).replace("4x", "?x")
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +109,9 @@ def test_an_error_points_into_the_jax_program():
     [
         ("", "no function @main"),
         ("func.func private @main()", "no function @main"),
-        ("program.mlir", "custom op 'program.mlir'"),
-        (b"\xff\xfe\x00", "error: "),
+        ("models/program.mlir", "pass a pathlib.Path"),
+        ("module {}".encode("utf-16"), "save it as UTF-8"),
+        (b"\xff\x00", "error: "),
         (b"ML\xefR\x0d", "error: "),
         (42, "expected MLIR text"),
     ],
@@ -166,6 +168,9 @@ def test_python_numbers_take_the_parameter_type():
         executable(1.5, 300)
     with pytest.raises(hlokit.ArgumentError, match=r"expected int8\[\], but got float64\[\]"):
         executable(1.5, 0.5)
+    with pytest.raises(hlokit.ArgumentError, match=r"1e\+39 does not fit in bfloat16"):
+        executable(1e39, 3)
+    assert_same(executable(-np.inf, 3), bf16(-np.inf))
 
 
 @pytest.mark.parametrize(
@@ -259,3 +264,32 @@ def test_a_module_from_the_users_own_context():
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
         assert_same(hlokit.compile(ir.Module.parse(str(read_module(NEGATE))))(X), -X)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: hlokit.to_device(np.ma.array(X, mask=X > 0)), "would lose its mask"),
+        (lambda: hlokit.compile(NEGATE, donate_argnums="0"), "takes integers"),
+        (lambda: hlokit.compile(NEGATE, ["cuda"]), "unknown device"),
+        (lambda: hlokit.compile(NEGATE, target="sm_90a"), "with no suffix"),
+        (lambda: hlokit.DeviceDescription(l2_bytes=4e7), "l2_bytes must be of type int"),
+        (lambda: hlokit.compile(NEGATE_ANY_LENGTH).specialize([2.7]), "a sequence of integers"),
+    ],
+)
+def test_misuse(misuse, message):
+    with pytest.raises(hlokit.HlokitError, match=message):
+        misuse()
+
+
+@pytest.mark.parametrize(
+    ("mark", "given", "donated"),
+    [("", np.int64(0), [0]), ("", np.array([1, 2]), [1, 2]), ("{jax.buffer_donor = true}", None, [0, 1])],
+)
+def test_donation_counts_the_leaves_of_tuples(mark, given, donated):
+    array = "tensor<4xf32>"
+    pair = f"tuple<{array}, {array}>"
+    text = f"""func.func @main(%t: {pair} {mark}, %x: {array}) -> ({pair}, {array}) {{
+        return %t, %x : {pair}, {array}
+    }}"""
+    assert [place for place, _ in hlokit.compile(text, donate_argnums=given).program.donations] == donated

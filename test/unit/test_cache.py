@@ -21,6 +21,7 @@ from hlokit.lowering.mhlo.dce import DeadCodeElimination
 from hlokit.lowering.pass_manager import Pass
 from hlokit.runtime.serialization import deserialize, serialize
 from hlokit.runtime.thunks import Thunk
+from hlokit.tools import run
 
 X = random(6)
 NEGATE = stablehlo(jnp.negative, X)
@@ -192,3 +193,10 @@ if {DEVICE.name == "emulator"}:
 assert hlokit.compile({NEGATE!r}, {DEVICE.name!r}).thunks
 assert not {{"mlir", "jaxlib"}} & set(sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("flags", [["--report", "page.html"], ["--check-passes"]])
+def test_a_tool_that_watches_the_passes_works_a_second_time(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "negate.mlir").write_text(NEGATE)
+    assert [run.main(["negate.mlir", *flags]) for _ in range(2)] == [0, 0]

@@ -1,6 +1,8 @@
 """`hlokit.jit`, against `jax.jit`, and the arrays that it gives."""
 
 import collections
+import copy
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -141,6 +143,8 @@ def test_under_a_transformation(transform):
         (lambda: hlokit.jit(jnp.sin, determinstic=True), "unexpected keyword argument 'determinstic'"),
         (lambda: hlokit.jit(lambda x: x, static_argnames="y"), "static_argnames"),
         (lambda: hlokit.jit(lambda x: x)("text"), "got str; what is not an array must be a static argument"),
+        (lambda: hlokit.jit(lambda ref: ref[...])(jax.new_ref(X)), "jax.Ref"),
+        (lambda: (lambda ref: hlokit.jit(lambda: ref[...])())(jax.new_ref(X)), "jax.Ref"),
     ],
 )
 def test_mistakes(wrong, message):
@@ -163,3 +167,34 @@ def test_arrays_act_as_python_values():
     for wrong, array in (bool, x), (float, x), (len, half), (range, half):
         with pytest.raises((TypeError, ValueError)):
             wrong(array)
+
+
+def test_arrays_compare_by_value():
+    six, x = hlokit.to_device(np.float32(6)), hlokit.to_device(X)
+    assert [six == 6, six != 6, six < 7, six <= 5, six > 7, six >= six] == [True, False, True, False, False, True]
+    assert (x == X).all()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_survives_the_donation_of_its_original(duplicate):
+    original = hlokit.jit(lambda n: jnp.full(4, n))(2.0)
+    twin = duplicate(original)
+    hlokit.jit(lambda x: x.at[0].add(100), donate_argnums=0)(original)
+    assert (twin.tolist(), twin.weak_type) == ([2] * 4, True)
+
+
+def test_a_users_own_context_is_part_of_the_signature():
+    scale = jax.make_user_context(1.0)
+    function = hlokit.jit(lambda x: x * scale.value)
+    assert_same(function(X), X)
+    with scale(2.0):
+        assert_same(function(X), X * 2)
+
+
+def test_one_static_argument_under_two_numbers():
+    agree(lambda x, scale: x * (scale or 7), X, 2, options={"static_argnums": (1, -1)})
+
+
+def test_a_callback_is_refused():
+    with pytest.raises(hlokit.CompileError, match="callbacks to Python"):
+        hlokit.jit(lambda x: jax.debug.print("{}", x))(X)

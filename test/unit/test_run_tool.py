@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_same, bf16, random, stablehlo
@@ -45,7 +46,7 @@ def test_a_cubin_needs_no_gpu(tmp_path):
     ("arguments", "message"),
     [
         (["missing.mlir"], "error: cannot read 'missing.mlir'"),
-        (["x.npy"], "x.npy:1:1: error: "),
+        (["torn.npz"], "torn.npz:1:1: error: "),
         (["add.mlir", "--input=x.npy"], "add.mlir:2:3: error: @main takes 2 argument(s)"),
         (["add.mlir", "--input=x.npy", "--input=x.npy"], "expected bfloat16[2, 3], but got float32[2, 3]"),
         (["add.mlir", "--input=add.mlir"], "error: 'add.mlir' is not a usable .npy file"),
@@ -94,7 +95,10 @@ def test_the_tool_starts_without_mlir():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("flags", ["--emit=ptx --check", "--tolerance=1", "--check --tolerance=nan", "-o a --report a"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--emit=ptx --check", "--tolerance=1", "--check --tolerance=nan", "-o a --report a", "--report ./add.mlir"],
+)
 def test_flags_that_do_not_go_together_are_refused(flags):
     with pytest.raises(SystemExit, match="2"):
         main(["add.mlir", *flags.split()])
@@ -116,3 +120,28 @@ def test_progress_shows_only_on_a_terminal(is_terminal, monkeypatch):
     assert main(["add.mlir"]) == 0
     shown = stream.getvalue()
     assert (" s  compiling: hlo-fusion" in shown and shown.endswith("\r\x1b[K")) if is_terminal else not shown
+
+
+def test_a_file_of_text_has_every_element_exactly():
+    np.save("long.npy", x := random(2000, np.float64))
+    Path("negate.mlir").write_text(stablehlo(lambda x: -x, x))
+    assert main(["negate.mlir", "--input=long.npy", "-o", "out.txt"]) == 0
+    assert_same(np.float64(Path("out.txt").read_text().partition("\n")[2].strip("[]\n").split()), -x)
+
+
+@pytest.mark.parametrize("name", ["SUM.NPY", "s" * 250 + ".npy"], ids=["capitals", "long"])
+def test_unusual_names_for_an_output(name):
+    assert main(["add.mlir", "--input=x.npy", "--input=y.npy", "-o", name]) == 0
+    assert_same(np.load(name), X + Y)
+
+
+def test_an_output_that_names_a_folder_is_refused():
+    assert main(["add.mlir", "-o", "folder/"]) == 1
+    assert not Path("folder").exists()
+
+
+@pytest.mark.parametrize(("dtype", "status"), [(ml_dtypes.float8_e5m2, 0), (ml_dtypes.float8_e4m3fn, 1)])
+def test_a_file_that_says_which_f8_it_holds_is_read_as_no_other(dtype, status):
+    np.save("f8.npy", X.astype(ml_dtypes.float8_e5m2))
+    Path("f8.mlir").write_text(stablehlo(lambda x: x + x, X.astype(dtype)))
+    assert main(["f8.mlir", "--input=f8.npy"]) == status

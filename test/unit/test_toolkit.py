@@ -1,5 +1,7 @@
 import re
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ from support import FULL, assert_same, random, results_of, small_integers
 
 import hlokit
 from hlokit import toolkit
+from hlokit.dialects import extensions
 from hlokit.dialects.shapes import F32
+from hlokit.lowering.emitters.scalar_ops import LOWERINGS
 from hlokit.lowering.pipeline import compile_program
 from hlokit.runtime.description import H100
 from hlokit.toolkit import Pass, Pipeline, Rewriter, Tensor, Upstream, mhlo
@@ -84,6 +88,11 @@ class Raises(Rewriter):
         return 1 // 0
 
 
+class Exits(Pass):
+    def run(self, module):
+        raise SystemExit
+
+
 class Endless(Rewriter):
     def rewrite(self, op):
         return mhlo.subtract(*op.operands) if isinstance(op, mhlo.subtract.op) else None
@@ -98,6 +107,7 @@ class Mistyped(Rewriter):
     ("bad", "message"),
     [
         (Raises, r"test_toolkit.py:\d+: error: pass 'Raises' raised ZeroDivisionError"),
+        (Exits, "pass 'Exits' raised SystemExit"),
         (Endless, "in pass 'Endless': it never stops"),
         (Mistyped, "after pass 'Mistyped'"),
     ],
@@ -118,6 +128,10 @@ def test_a_bad_pass_is_named(bad, message, monkeypatch):
         (lambda: toolkit.build(mhlo.negate, "4 floats"), "is not a type"),
         (lambda: toolkit.emitter(mhlo.ScatterOp), "does not update"),
         (lambda: hlokit.compile(centered(), pipeline=[]), "must be a hlokit.toolkit.Pipeline"),
+        (lambda: toolkit.run_passes(centered(), Upstream("nonsense")), "no pipeline of upstream passes"),
+        (lambda: toolkit.lower(centered(), target=None), "target must be"),
+        (lambda: toolkit.kernels(centered(), pipeline=Pipeline().drop("nvvm-to-ptx")), "not PTX"),
+        (lambda: hlokit.compile(toolkit.lower(centered()), deterministic=True), "too late for 'deterministic'"),
     ],
 )
 def test_misuse(misuse, message):
@@ -155,3 +169,51 @@ def test_misused_flags(flag, message, tmp_path, monkeypatch, capsys):
     (tmp_path / "broken.py").write_text("\nmissing()")
     assert opt.main([flag]) == 1
     assert re.search(message, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (lambda x, y: 1 // 0, r"test_toolkit.py:\d+: error: the lowering of 'subtract' raised ZeroDivisionError"),
+        (lambda x, y: None, "in the lowering of 'subtract': it must give a Reg"),
+    ],
+)
+def test_a_bad_lowering_is_named(bad, message, monkeypatch):
+    monkeypatch.setitem(LOWERINGS, "subtract", None)
+    monkeypatch.setattr(extensions, "EXTENSIONS", [])
+    toolkit.lowering(mhlo.subtract)(bad)
+    with pytest.raises(hlokit.CompileError, match=message):
+        hlokit.compile(centered())
+
+
+@dataclass(frozen=True)
+class Tuned(Pass):
+    limit: int | None = None
+    dims: tuple[int, ...] = ()
+    level: Literal[1, 2] = 1
+    table: dict[str, int] | None = None
+
+    def __post_init__(self):
+        if self.limit == 0:
+            raise ValueError("no room")
+
+
+def test_options_are_read_by_their_types():
+    assert Tuned.from_options({"limit": "3", "dims": "12,3", "level": "2"}) == Tuned(3, (12, 3), 2)
+    assert Tuned.describe_options()[:3] == ["limit=INT (None)", "dims=INT,... (())", "level=1|2 (1)"]
+    for options, message in ({"table": "a"}, "not a valid value"), ({"limit": "0"}, "raised ValueError"):
+        with pytest.raises(hlokit.CompileError, match=message):
+            Tuned.from_options(options)
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "status", "printed"),
+    [
+        ("\ufeff// -----\nmodule {}", "--split-input-file", 0, "// -----"),
+        ("// expected-error-re {{a{{(}}}}", "--verify-diagnostics", 1, "1:4: error: invalid regular expression"),
+    ],
+)
+def test_odd_comments_in_a_test(text, flag, status, printed, tmp_path, capsys):
+    (path := tmp_path / "test.mlir").write_text(text)
+    assert opt.main([str(path), flag]) == status
+    assert printed in "".join(capsys.readouterr())
