@@ -43,7 +43,7 @@ def _in_hlokit(program, text, pipeline, notes):
     return list(map(np.asarray, results if isinstance(results, tuple) else [results]))
 
 
-def _in_xla(program):
+def in_xla(program):
     return list(map(np.asarray, program.lowered("cpu").compile(XLA_OPTIONS)(*program.arguments)))
 
 
@@ -63,7 +63,7 @@ def step_by_step_in_xla(program):
     return list(map(np.asarray, program.block.run(program.arguments, True, run_step)))
 
 
-def _differences(program, results, reference):
+def differences(program, results, reference):
     triples = enumerate(zip(results, reference, program.block.results, strict=True))
     found = [(number, difference(got, want, value.known)) for number, (got, want, value) in triples]
     return "".join(f"\nresult {number}: {text}" for number, text in found if text)
@@ -80,8 +80,8 @@ def judge(program, with_unfused=True, arch=None, with_xla=True, pipeline=DEFAULT
         dispute = _against_xla(program, results, notes) if with_xla else ""
         if with_unfused or dispute or "compared with XLA" not in notes:
             notes.add("compared with hlokit unfused")
-            if differences := _differences(program, results, _in_hlokit(program, text, UNFUSED, notes)):
-                return Verdict("differs from hlokit unfused" + differences, notes)
+            if found := differences(program, results, _in_hlokit(program, text, UNFUSED, notes)):
+                return Verdict("differs from hlokit unfused" + found, notes)
     except Exception as error:
         return Verdict(f"raised {type(error).__name__}\n{traceback.format_exc(-4)}", notes)
     return Verdict(dispute and "differs from XLA" + dispute, notes)
@@ -89,12 +89,12 @@ def judge(program, with_unfused=True, arch=None, with_xla=True, pipeline=DEFAULT
 
 def _against_xla(program, results, notes):
     try:
-        dispute = _differences(program, results, _in_xla(program))
+        dispute = differences(program, results, in_xla(program))
     except XLA_REFUSALS:
         notes.add("XLA cannot run it")
         return ""
     notes.add("compared with XLA")
     with suppress(*XLA_REFUSALS):  # Then the dispute stands.
-        if dispute and not (dispute := _differences(program, results, step_by_step_in_xla(program))):
+        if dispute and not (dispute := differences(program, results, step_by_step_in_xla(program))):
             notes.add("XLA agrees only step by step")
     return dispute

@@ -1,11 +1,12 @@
 """A few seeds of the differential fuzzer. `test/fuzz/differential.py` runs more."""
 
 import re
+from itertools import count
 from pathlib import Path
 
 import pytest
 from drawing import draw_program
-from oracles import judge
+from oracles import differences, in_xla, judge, step_by_step_in_xla
 from shrinking import shrink
 from support import DEVICE
 
@@ -17,26 +18,26 @@ from hlokit.lowering.pipeline import DEFAULT
 
 # A short program for each kernel. After a change to what is drawn, the fuzzer's tally gives new seeds.
 KERNELS_BY_SEED = {
-    74: "column",
+    124: "scatter_count scatter_allot scatter_order",
     137: "lanes",
     144: "scatter_chunks",
-    205: "scatter_cached",
-    250: "short",
-    289: "staged_gather",
-    292: "scatter_elect scatter_winners",
-    866: "scatter_bounds scatter_inverted",
-    891: "matmul",
-    1135: "chain",
-    1261: "scatter_atomics",
-    1517: "row",
+    217: "scatter_elect scatter_winners",
+    309: "scatter_pairwise",
+    409: "scatter_bins",
+    553: "scatter_bounds scatter_inverted",
+    588: "matmul",
+    669: "scan",
+    1228: "row",
     1549: "sort sort_split sort_merge",
-    1554: "scatter_bins",
+    1654: "chain",
     1730: "scatter_stores",
-    1763: "scatter_sorted",
-    1931: "scan",
+    2077: "staged_gather",
+    2104: "scatter_cached",
     2297: "transpose loop",
-    2386: "scatter_count scatter_allot scatter_order",
-    2466: "scatter_pairwise",
+    2599: "column",
+    2646: "scatter_atomics",
+    3118: "scatter_sorted",
+    3299: "short",
 }
 
 
@@ -49,11 +50,9 @@ def test_agrees_with_xla_and_with_no_fusion(seed):
         assert {f"kernel {name}" for name in KERNELS_BY_SEED.get(seed, "").split()} <= verdict.notes
 
 
-def test_a_mistake_of_xla_inside_a_call_is_no_fault():
-    """XLA merges two nested dynamic slices here, and loses the inner one's clamp."""
-    verdict = judge(draw_program(908564), with_unfused=False)
-    assert not verdict.fault, verdict.fault
-    assert "compared with XLA" in verdict.notes
+def test_xla_gives_the_same_step_by_step_inside_blocks():
+    program = next(each for each in map(draw_program, count()) if any(step.has_blocks for step in each.block.steps))
+    assert not differences(program, step_by_step_in_xla(program), in_xla(program))
 
 
 def test_the_seeds_reach_every_kernel():
@@ -71,7 +70,7 @@ class SwapSubtractions(Pass):
 
 def test_a_planted_fault_is_found_and_shrunk():
     broken = DEFAULT.insert(SwapSubtractions(), before="hlo-fusion")
-    program = draw_program(75)
+    program = draw_program(1742)
     fault = judge(program, pipeline=broken).fault
     assert fault.startswith("differs from hlokit unfused")
     small, _ = shrink(program, fault, pipeline=broken)

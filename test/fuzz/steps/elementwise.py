@@ -60,6 +60,24 @@ def with_a_constant(b):
     b.emit(lambda x: function(*(x, lax.full_like(x, scalar(number, x)))[::order]), x, known=known.computed_in(x.dtype))
 
 
+@kind(1.5)
+def long_chain(b):
+    """It is deeper than the passes search, and shares its constants and some of its links."""
+    x = b.pick(is_integer)
+    links = [(b.rng.choice([lax.add, lax.sub, lax.bitwise_xor]), b.rng.choice([0, 0, 1, 2, 9])) for _ in range(70)]
+    links = links[: b.rng.choice([12, 20, 35, 70])]
+    links = links if b.chance(0.5) else [(function, 0) for function, _ in links]
+
+    def chain(x):
+        made = [x]
+        for function, back in links:
+            other = made[max(len(made) - 1 - back, 0)] if back else lax.full_like(x, 1)
+            made.append(function(made[-1] * lax.full_like(x, 3), other))
+        return made[-1]
+
+    b.emit(chain, x)
+
+
 @kind(7)
 def integer_binary(b):
     b.emit(b.rng.choice([lax.div, lax.rem, *BITWISE, *BITWISE, *SHIFTS]), *pair(b, is_integer))
