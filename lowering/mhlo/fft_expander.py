@@ -119,10 +119,10 @@ def _bluestein(z: Complex) -> Complex:
             _roots(lag * lag % (2 * length), 2 * length, element).map(lambda x: where(lag < length, x, 0))
         )
         chirp, spectrum = wrapped.map(lambda part: part.along(0, 0, length)), _transform(wrapped.conjugate(), 0)
-    chirp, spectrum = _reshaped(chirp, (length, 1, 1)), _reshaped(spectrum, (padded, 1, 1))
+    chirp, spectrum = _reshaped(chirp, (length, 1, 1)), _reshaped(spectrum * (1 / padded), (padded, 1, 1))
     z = _transform((z * chirp).map(lambda part: part.padded(1, 0, padded - length)), 1)
     z = _transform((z * spectrum).conjugate(), 1).conjugate()
-    return z.map(lambda part: part.along(1, 0, length)) * chirp * (1 / padded)
+    return z.map(lambda part: part.along(1, 0, length)) * chirp
 
 
 def _constant(values: np.ndarray, element: ElementType) -> Complex:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import abstract, check, emitters, for_gpu, random, random_complex, stablehlo
+from support import abstract, assert_close_parts, check, emitters, for_gpu, random, random_complex, stablehlo
 
 import hlokit
 from hlokit.lowering.mhlo import fft_expander
@@ -53,3 +53,7 @@ def test_a_stage_is_one_kernel(dims, kernels):
     """And two small ones for a table of roots that is too large for a constant, but is read many times."""
     compiled = for_gpu(lambda z: jnp.fft.fftn(z, axes=range(len(dims))[-2:]), abstract(dims, np.complex64))
     assert len(emitters(compiled)) <= kernels
+
+
+def test_a_prime_length_overflows_no_sooner_than_its_result():
+    check(jnp.fft.fft, random_complex(4099) * np.float32(1e33), compare=assert_close_parts)
