@@ -18,7 +18,7 @@ from hlokit.lowering.emitters.kernel import ACCESS_BYTES, SECTOR_BYTES, WARP_SIZ
 from hlokit.lowering.emitters.loop import MAX_STEPS, vector_size
 from hlokit.lowering.emitters.memory import shared_buffer
 from hlokit.lowering.emitters.tiling import MappingScheme
-from hlokit.lowering.positions import ZERO, Position, any_position, clamped, delinearize, operand_reads
+from hlokit.lowering.positions import Position, any_position, clamped, delinearize, operand_reads
 
 MIN_SLAB_BYTES = 1024  # A smaller one spans so few cache lines that L1 serves as well.
 BLOCKS_PER_MULTIPROCESSOR = 4  # Each block reads a whole table, so there are no more than fill the device.
@@ -53,8 +53,8 @@ def find_staged_gather(instruction: Instruction, fusion: FusionView) -> StagedGa
         if window_bytes >= SECTOR_BYTES or op.shape.nbytes < target.launch_bytes:
             continue
         for outer in range(len(dims)):
-            rest = _with_values(source, position, (ZERO,) * outer)
-            fixed = next((dimension for dimension, index in enumerate(rest) if index.terms), table.rank)
+            decided = {atom for index in position[:outer] for atom in index.terms}
+            fixed = next((place for place, index in enumerate(source) if index.variables() - decided), table.rank)
             slab = table.with_dims(table.dims[fixed:])
             if MIN_SLAB_BYTES <= slab.nbytes <= target.shared_bytes_per_block and slab.size <= 2 * prod(dims[outer:]):
                 return StagedGather(op, position[:outer], source[:fixed])

@@ -85,3 +85,9 @@ def test_a_gather_of_rows_moves_16_bytes_at_a_time():
     compiled = for_gpu(lambda table, i: table[i], abstract((100_000, 512)), abstract((200_000,), np.int32))
     assert "ld.global.nc.v4" in compiled.ptx
     assert "st.global.v4" in compiled.ptx
+
+
+@pytest.mark.parametrize("shape", [(40, 300), (400, 30), (15, 800), (12_000,)], ids=str)
+def test_a_gather_along_rows_that_are_then_cut_elsewhere(shape):
+    x, places = random((30, 400)), np.random.default_rng(0).integers(0, 400, (30, 400), np.int32)
+    check(lambda x, places: jnp.take_along_axis(x, places, 1).reshape(shape), x, places, target=TINY)
