@@ -19,7 +19,16 @@ from hlokit.lowering.emitters.fusion_view import FusionView, is_hero, strides_al
 from hlokit.lowering.emitters.memory import Storage
 from hlokit.lowering.emitters.reduction import Geometry
 from hlokit.lowering.index import Index
-from hlokit.lowering.positions import Position, Read, any_position, delinearize, delinearize_groups, linearize, reshaped
+from hlokit.lowering.positions import (
+    Position,
+    Read,
+    any_position,
+    delinearize,
+    delinearize_groups,
+    linearize,
+    operand_reads,
+    reshaped,
+)
 
 MAX_STRIDE = 2  # An array that is read in larger steps along the frame is better left to another emitter.
 
@@ -103,9 +112,11 @@ class Chain:
     def reads(self) -> list[Read]:
         """All that the main kernel reads or computes."""
         line = self.frame.line(self.position)
-        inits = [(init, ()) for stage in self.stages for op in stage for init in op.init_values]
+        # The initial values, and what the combiners capture.
+        ops = [*(op for stage in self.stages for op in stage), *self.across]
+        others = [read for op in ops for read in operand_reads(op, any_position(op.shape.dims))[op.output_count() :]]
         by_line = [(value, delinearize(line, shape_of(value).dims)) for value, _ in self.by_line.outputs]
-        return list(self._trace([*(read for phase in self._phases() for read in phase), *by_line, *inits]))
+        return list(self._trace([*(read for phase in self._phases() for read in phase), *by_line, *others]))
 
     @cached_property
     def streamed(self) -> dict[Storage, int]:
@@ -173,15 +184,15 @@ def is_plain(fusion: FusionView) -> bool:
     """Whether the other emitters make all the outputs together, with each large reduce computed once."""
     if any(storage.shape.size != fusion.shape.size for _, storage in fusion.outputs):
         return False
-    heroes = [op for op in fusion.ops if is_hero(op)]
+    heroes = [op for op in fusion.own_ops if is_hero(op)]
     are_siblings = all(isinstance(op, mhlo.ReduceOp) and op.is_sibling_of(heroes[0]) for op in heroes)
     return not heroes or ((are_siblings or len(heroes) == 1) and all(op in fusion.used_in_place for op in heroes))
 
 
 def find_chains(fusion: FusionView) -> Iterator[Chain]:
     """The ways to see a fusion as a chain, those along rows first."""
-    heroes = [op for op in fusion.ops if is_hero(op)]
-    if any(isinstance(op, mhlo.UpdatingOp) for op in fusion.ops) or not all(map(_may_join, heroes)):
+    heroes = [op for op in fusion.own_ops if is_hero(op)]
+    if any(isinstance(op, mhlo.UpdatingOp) for op in fusion.own_ops) or not all(map(_may_join, heroes)):
         return
     frames = list(dict.fromkeys(map(Frame.of, heroes)))
     frames += [replace(frame, reduces_last=True) for frame in frames if len(frame.dims) == 2]
@@ -206,7 +217,7 @@ def _chain_in(fusion: FusionView, frame: Frame, heroes: list[mhlo.ReduceOp]) -> 
     depths: dict[ir.Value, int] = {}
     comes_last: set[ir.Value] = set()
     stages: list[list[mhlo.ReduceOp]] = []
-    for op in fusion.ops:
+    for op in fusion.own_ops:
         operands = used_values(op)
         depth, is_late = max((depths.get(each, 0) for each in operands), default=0), not comes_last.isdisjoint(operands)
         if is_hero(op) and is_late:

@@ -7,11 +7,11 @@ from math import gcd
 
 from mlir import ir
 
-from hlokit.dialects import mhlo
+from hlokit.dialects import lmhlo, mhlo
 from hlokit.dialects.diagnostics import op_error
 from hlokit.dialects.literals import dense_values
 from hlokit.dialects.shapes import Dims, ElementType, integer_for, shape_of
-from hlokit.dialects.traversal import terminator
+from hlokit.dialects.traversal import producer, terminator
 from hlokit.lowering.combiners import accumulator_type
 from hlokit.lowering.emitters.fusion_view import FusionView, is_hero
 from hlokit.lowering.emitters.kernel import Kernel, Locals
@@ -54,6 +54,9 @@ class Elemental:
     fusion: FusionView
     # Set inside a combiner: its arguments, whose lanes its values have whatever their position.
     arguments: tuple[Reg, ...] = ()
+    # With those, the combiner, and what computes the values that it captures: they round, and its own do not.
+    body: ir.Block | None = None
+    outer: "Elemental | None" = None
 
     def at(self, value: ir.Value, position: Position) -> Reg:
         pending = [(value, position)]  # A stack of our own, since chains of ops outgrow Python's.
@@ -67,6 +70,9 @@ class Elemental:
                 continue
             if (pinned := self.kernel.recall(("pinned", read[0]))) is not None:
                 self.provide(*read, pinned)
+                continue
+            if self.outer and not _is_inside(read[0], self.body):
+                self.provide(*read, self.outer.at(*read))
                 continue
             op = read[0].owner
             needs = operand_reads(op, read[1]) if _reads_plainly(op) else []
@@ -122,7 +128,7 @@ class Elemental:
 
     def call(self, body: ir.Block, arguments: Sequence[Reg]) -> list[Reg]:
         """Run a block of scalars on each lane of its arguments."""
-        inner = Elemental(self.kernel, self.fusion, tuple(arguments))
+        inner = Elemental(self.kernel, self.fusion, tuple(arguments), body, self)
         lanes = inner._lanes(())
         if lanes > 1 and any(len(each.regions) or any(r.type.rank for r in each.results) for each in body.operations):
             by_lane = [self.call(body, [each[place] for each in arguments]) for place in range(lanes)]
@@ -316,6 +322,13 @@ class Elemental:
         else:
             return blend()
         return result.get()
+
+
+def _is_inside(value: ir.Value, body: ir.Block) -> bool:
+    block = value.owner if (op := producer(value)) is None else op.operation.block
+    while block != body and not isinstance(block.owner.operation.opview, mhlo.FusionOp | lmhlo.FusionOp):
+        block = block.owner.operation.block
+    return block == body
 
 
 def _reads_plainly(op: ir.OpView) -> bool:

@@ -51,6 +51,12 @@ class FusionView:
     def layout(self) -> Dims:
         return self.outputs[0][1].layout
 
+    @cached_property
+    def own_ops(self) -> list[ir.OpView]:
+        """Those that are not inside another, such as a combiner's."""
+        block = self.ops[-1].operation.block
+        return [op for op in self.ops if op.operation.block == block]
+
     def position(self, address: Index) -> Position:
         """The position that the first output stores at an address."""
         return delinearize(address, self.shape.dims, self.layout)
@@ -94,13 +100,13 @@ class FusionView:
                     pending.append(each)
 
     def accesses(self, reads: Iterable[Read]) -> list[Access]:
-        """All the loads behind some reads, those from the largest arrays first."""
+        """All the loads behind some reads: from the largest arrays first, and then those that move the most."""
         found = [
             Access(self.sources[value], self.sources[value].address(position))
             for value, position in self.trace(reads)
             if value in self.sources
         ]
-        return sorted(found, key=lambda access: -access.storage.shape.nbytes)
+        return sorted(found, key=lambda access: (-access.storage.shape.nbytes, -len(access.address.variables())))
 
     def reads_elsewhere(self, storage: Storage) -> bool:
         """Whether a buffer is read anywhere but at the address that the same thread is about to write."""

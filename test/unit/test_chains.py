@@ -144,6 +144,10 @@ def test_a_one_pass_variance_survives_a_large_mean(axis):
     check(lambda x: x.var(axis), x, target=TINY, compare=lambda got, _: np.testing.assert_allclose(got, want, 1e-4))
 
 
+def test_the_first_element_of_a_line_does_not_choose_the_emitter():
+    assert emitters(for_gpu(lambda x: x.var((0, 2, 3)), abstract((64, 200, 56, 56))))[0] == "row"
+
+
 def test_a_one_pass_variance_is_that_about_the_programs_own_mean():
     x = random((8192, 16)) + np.float32(1e7)
     mean, variance = map(np.asarray, hlokit.jit(lambda x: (x.mean(0), x.var(0)), target=TINY)(x))
