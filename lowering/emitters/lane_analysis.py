@@ -13,6 +13,7 @@ from hlokit.dialects.shapes import Shape, shape_of
 from hlokit.dialects.traversal import blocks_of, body_ops, producer, terminator
 from hlokit.lowering.combiners import simple_ops
 from hlokit.lowering.emitters.fusion_view import FusionView
+from hlokit.lowering.emitters.nesting import deepest, depth_of
 from hlokit.lowering.formulas import Formulas
 from hlokit.lowering.index import Index, IndexLike, variable
 from hlokit.lowering.loops import slices_of, stacking_update
@@ -21,6 +22,7 @@ from hlokit.lowering.positions import ZERO, Position, Read, delinearize, lineari
 MAX_SHARED_SIZE = 4  # State this small, such as a counter or a random key, has a copy in each thread.
 MAX_STATE_WORDS = 64
 MAX_WORK = 1536  # Ops for each lane in one iteration. They are all unrolled.
+MAX_NESTED_OPS = 48  # MAX_WORK bounds the code already. This keeps the emitter within Python's stack.
 _SIMPLE = mhlo.ElementwiseOp | mhlo.MovementOp | mhlo.ConstantOp | mhlo.IotaOp
 _INDEXING = mhlo.DynamicSliceOp | mhlo.GatherOp | mhlo.ReduceOp | mhlo.MapOp
 
@@ -79,6 +81,8 @@ def find_lanes(op: mhlo.WhileOp) -> LaneLoop | None:
     skipped = {each.result for each in updates.values()} | {terminator(condition).operands[0]} - {predicate}
     ops = [each for block in (condition, body) for each in body_ops(block) if skipped.isdisjoint(each.results)]
     if not all(isinstance(each, _SIMPLE | _INDEXING) for each in ops) or not all(map(_keeps_lanes, updates.values())):
+        return None
+    if deepest(ops, lambda each: depth_of(each) > 0 and not isinstance(each, mhlo.ReshapeOp)) > MAX_NESTED_OPS:
         return None
     shapes = [shape_of(updates[place].update if place in updates else each) for place, each in enumerate(op.operands)]
     if not shapes or not all(shape.size for shape in shapes):

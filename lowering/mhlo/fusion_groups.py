@@ -15,6 +15,7 @@ from hlokit.dialects import mhlo
 from hlokit.dialects.shapes import Dims, shape_of
 from hlokit.dialects.traversal import producer, used_values
 from hlokit.lowering.emitters.fusion_view import is_hero
+from hlokit.lowering.emitters.nesting import MAX_DEPTH, depth_of
 from hlokit.lowering.emitters.scatter.dispatch import MAX_NARROW_ELEMENTS
 from hlokit.lowering.mhlo.fusion_cost import MAX_FUSION_OPS, Recomputation, is_computed, is_free
 from hlokit.lowering.mhlo.fusion_merging import Node
@@ -37,6 +38,10 @@ class _Group:
     why_stored: dict[ir.Value, str] = field(default_factory=dict)
     # What it reads through a pad or a concatenate. Along a dimension of size 1, the positions do not show that.
     under_condition: set[ir.Value] = field(default_factory=set)
+    depths: dict[ir.Value, int] = field(default_factory=dict)  # Of what it reads, from its results.
+
+    def depth_with(self, op: ir.OpView) -> int:
+        return depth_of(op) + max(self.depths.get(each, 0) for each in op.results)
 
     @property
     def is_full(self) -> bool:
@@ -131,6 +136,8 @@ class _Planner:
             return "it updates an array in memory"
         if any(group.is_full for group in demand):
             return f"a fusion that needs it has reached the limit of {MAX_FUSION_OPS} ops"
+        if any(group.depth_with(op) > MAX_DEPTH for group in demand):
+            return "a fusion that needs it nests as many reduces, pieces, gathers and reshapes as one may"
         evaluations = [count for positions in demand.values() for count in positions.values()]
         if is_hero(op):
             nests = evaluations == [op.shape.size] and len(demand) == 1 and self.may_nest(op, *demand)
@@ -177,8 +184,10 @@ class _Planner:
                     repeats = min(1.0, shape_of(operand).size / op.shape.size)
                 known = self.demands[operand][group]
                 known[source] = max(known.get(source, 0), round(count * repeats))
+        depth = group.depth_with(op)
         for operand in used_values(op):
             self.demands[operand].setdefault(group, {})  # An operand that is never read must still be defined.
+            group.depths[operand] = max(group.depths.get(operand, 0), depth)
         if isinstance(op, mhlo.ConcatenateOp | mhlo.PadOp) or not group.under_condition.isdisjoint(op.results):
             group.under_condition.update(used_values(op))
 
@@ -198,6 +207,8 @@ def _can_host(group: _Group, op: mhlo.ArrayOp, demand: _Demand) -> bool:
     """Whether a group computes each element of the op exactly once, on its way to its own results."""
     shape = op.shape
     if group.is_full or not shape.size or shape.with_dims(group.dims).size != shape.size:
+        return False
+    if group.depth_with(op) > MAX_DEPTH:
         return False
     if isinstance(op, mhlo.UpdatingOp) or isinstance(group.ops[0], mhlo.UpdatingOp):
         return False

@@ -17,6 +17,7 @@ from hlokit.lowering.emitters.chain_analysis import is_plain
 from hlokit.lowering.emitters.chain_plan import plan_chain
 from hlokit.lowering.emitters.fusion_view import FusionView, is_hero
 from hlokit.lowering.emitters.memory import Storage
+from hlokit.lowering.emitters.nesting import MAX_DEPTH, deepest
 from hlokit.lowering.index import Atom, Index, Unknown
 from hlokit.lowering.mhlo.fusion_cost import LAUNCH_BYTES, MAX_FUSION_OPS
 from hlokit.lowering.positions import Read, any_position, reshaped
@@ -78,8 +79,9 @@ def merge_groups(nodes: list[Node], ops: list[ir.OpView], target: DeviceDescript
     merger = _Merger(nodes, ops, target)
     for node in nodes:
         merger.done.append(node)
-        while node.may_merge and (merged := merger.merge_with_earlier(node)):
-            node = merged
+        place: int | None = len(merger.done) - 1
+        while place is not None and merger.done[place].may_merge:
+            place = merger.merge_with_earlier(place)
     return merger.done
 
 
@@ -92,8 +94,9 @@ class _Merger:
             for value in node.inputs:
                 self.readers[value].add(node)
 
-    def merge_with_earlier(self, node: Node) -> Node | None:
-        end, wanted = self.done.index(node, max(len(self.done) - 4 * WINDOW, 0)), node.read
+    def merge_with_earlier(self, end: int) -> int | None:
+        """Takes the place of a node in `done`, and gives that of the merged one."""
+        node, wanted = self.done[end], self.done[end].read
         # Producers come first. Merging with a sibling can leave no way to join them.
         starts = reversed(range(max(end - WINDOW, 0), end))
         for start in sorted(starts, key=lambda start: wanted.isdisjoint(self.done[start].written)):
@@ -116,7 +119,7 @@ class _Merger:
             for value in merged.inputs:
                 self.readers[value].add(merged)
             self.done[start : end + 1] = [*before, merged, *after]
-            return merged
+            return start + len(before)
         return None
 
     def merged(self, first: Node, second: Node) -> Node | str:
@@ -126,6 +129,8 @@ class _Merger:
         if len(members) > MAX_FUSION_OPS or not 0 < len(results) <= MAX_RESULTS:
             return f"{len(members)} ops and {len(results)} results; the limits are {MAX_FUSION_OPS} and {MAX_RESULTS}"
         ops = [members[key] for key in sorted(members, key=self.places.__getitem__)]
+        if not first.written.isdisjoint(second.read) and deepest(ops) > MAX_DEPTH:
+            return "together they would nest too many reduces, pieces, gathers and reshapes"
         node = Node(ops, results, first.why_stored | second.why_stored)
         if isinstance(cost := self.cost(node, first.written & second.read), str):
             return cost
