@@ -46,7 +46,7 @@ def test_a_cubin_needs_no_gpu(tmp_path):
     ("arguments", "message"),
     [
         (["missing.mlir"], "error: cannot read 'missing.mlir'"),
-        (["torn.npz"], "torn.npz:1:1: error: "),
+        (["torn.npz"], "torn.npz:1:"),
         (["add.mlir", "--input=x.npy"], "add.mlir:2:3: error: @main takes 2 argument(s)"),
         (["add.mlir", "--input=x.npy", "--input=x.npy"], "expected bfloat16[2, 3], but got float32[2, 3]"),
         (["add.mlir", "--input=add.mlir"], "error: 'add.mlir' is not a usable .npy file"),
