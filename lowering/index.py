@@ -169,7 +169,9 @@ class Index:
             return whole + coarse // (divisor // factor)
         for atom, weight in rest.terms.items():
             if weight == 1 and isinstance(atom, Quotient):  # (e // a + r) // b is (e + a r) // (a b).
-                return whole + (atom.operand + (rest - of(atom)) * atom.divisor) // (atom.divisor * divisor)
+                dividend = atom.operand + (rest - of(atom)) * atom.divisor
+                if _is_no_wider(dividend, rest, atom.operand):
+                    return whole + dividend // (atom.divisor * divisor)
         if isinstance(sole := rest._sole_atom(), Remainder) and sole.divisor % divisor == 0:
             return whole + sole.operand // divisor % (sole.divisor // divisor)
         return whole + of(Quotient(rest, divisor, rest.lo // divisor, rest.hi // divisor))
@@ -240,8 +242,11 @@ class Index:
             for other, other_weight in self.terms.items():
                 if not isinstance(other, Remainder) or other_weight != step:
                     continue
-                if quotient.terms.items() <= other.operand.terms.items():
-                    joined = (atom.operand + (other.operand - quotient) * atom.divisor) % (atom.divisor * other.divisor)
+                if not quotient.terms.items() <= other.operand.terms.items():
+                    continue
+                dividend = atom.operand + (other.operand - quotient) * atom.divisor
+                if _is_no_wider(dividend, atom.operand, other.operand):
+                    joined = dividend % (atom.divisor * other.divisor)
                     return (without - of(other) * step + joined * weight).recombined()
         return self
 
@@ -293,6 +298,11 @@ class Index:
 
 
 IndexLike = Index | int
+
+
+def _is_no_wider(dividend: Index, *replaced: Index) -> bool:
+    """A rule that scales a dividend up must not make its division take 64 bits, nor overflow them when repeated."""
+    return dividend.hi < (1 << 31 if max(each.hi for each in replaced) < 1 << 31 else 1 << 60)
 
 
 def of(atom: Atom) -> Index:

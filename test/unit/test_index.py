@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlokit.lowering.index import Variable, as_index, lane, variable
+from hlokit.lowering.index import Derived, Variable, as_index, lane, variable
 from hlokit.lowering.positions import delinearize, linearize, reshaped
 
 RANGES = [(0, 12), (-3, 4), (0, 3)]
@@ -105,3 +105,13 @@ def test_a_variable_with_one_value_is_a_constant():
 def test_a_condition_has_no_truth_at_compile_time():
     with pytest.raises(TypeError, match="run time"):
         bool(variable(0, 5) < 3)
+
+
+@pytest.mark.parametrize("shape", [(2, 14, 14, 24), (1, 224, 224, 3), (3, 1000, 1000, 3000)])
+def test_no_dividend_outgrows_the_width_of_its_array(shape):
+    batch, height, width, channels = shape
+    flat, limit = variable(0, math.prod(shape) - 1), 2**31 if math.prod(shape) < 2**31 else 2**63
+    for _ in range(10):
+        n, c, h, w = delinearize(flat, (batch, channels, height, width))
+        flat = linearize((n, h, w, c), shape)
+        assert all(atom.operand.hi < limit for atom in flat.terms if isinstance(atom, Derived))
