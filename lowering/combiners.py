@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Hashable
+from dataclasses import dataclass
 from itertools import product
 
 from mlir import ir
@@ -47,24 +48,35 @@ def is_commutative(op: mhlo.CombiningOp) -> bool:
     return numbered(arguments) == numbered(arguments[half:] + arguments[:half])
 
 
-def is_associative(op: mhlo.CombiningOp) -> bool:
-    """Whether that can be proved: for simple ops, and for bodies that only compare and select, such as an argmax.
+@dataclass(frozen=True)
+class Associativity:
+    """It holds of all right-hand sides but those with a NaN in one of `skipping` arrays, which change nothing."""
+
+    skipping: tuple[int, ...] = ()
+
+
+def associativity(op: mhlo.CombiningOp) -> Associativity | None:
+    """If that can be proved: for simple ops, and for bodies that only compare and select, such as an argmax.
 
     The second kind sees nothing but the order of its values, so three of each, and a NaN, cover all cases.
     """
     count = op.output_count()
     if simple_ops(op):
-        return True
+        return Associativity()
     if count > MAX_TABULATED_ARRAYS:
-        return False
+        return None
     values = [(0, 1, 2, math.nan) if shape_of(each).element.is_float else (0, 1, 2) for each in op.results]
     samples = [tuple((str(array), value) for array, value in enumerate(each)) for each in product(*values)]
     table: dict[object, object] = {}
     for left, right in product(samples, repeat=2):
         table[left, right] = result = tuple(_trace_choices(op.body, [*left, *right]) or ())
         if result not in samples:
-            return False
-    return all(table[table[a, b], c] == table[a, table[b, c]] for a, b, c in product(samples, repeat=3))
+            return None
+    with_nan = [[each for each in samples if math.isnan(each[array][1])] for array in range(count)]
+    skipping = [n for n, nans in enumerate(with_nan) if nans and all(table[a, b] == a for a in samples for b in nans)]
+    kept = [each for each in samples if not any(each in with_nan[array] for array in skipping)]
+    holds = all(table[table[a, b], c] == table[a, table[b, c]] for a, b, c in product(samples, kept, kept))
+    return Associativity(tuple(skipping)) if holds else None
 
 
 def position_operand(op: mhlo.ReduceOp) -> int | None:

@@ -406,4 +406,7 @@ def test_a_combiner_that_skips_nans_loses_no_update_after_one():
       return %r : tensor<1xf32>
     }"""
     updates = np.where(np.arange(512) == 100, 7, np.nan).astype(np.float32)
-    assert_same(*run(text, np.float32([0]), np.zeros((512, 1), np.int32), updates), np.float32([7]))
+    executable = compile_checked(text, TINY)
+    assert "scatter_chunks" in emitters(executable)
+    for old, new in (0, 7), (9, 9), (np.nan, np.nan):
+        assert_same(executable(np.float32([old]), np.zeros((512, 1), np.int32), updates), np.float32([new]))

@@ -7,7 +7,7 @@ combined beforehand. Chunks of those are too, level by level, and a group then h
 
 from collections.abc import Callable
 
-from hlokit.lowering.combiners import is_associative
+from hlokit.lowering.combiners import associativity
 from hlokit.lowering.emitters.combiner import Values
 from hlokit.lowering.emitters.kernel import Kernel, Locals
 from hlokit.lowering.emitters.registers import Reg, select
@@ -36,9 +36,9 @@ def emit_inverted(scatter: Scatter) -> None:
 
     levels: list[Level] = [update_at]
     chunk = min(CHUNK, scatter.instruction.target.threads_per_block // 8)
-    splits = scatter.count > TOP_CHUNKS * chunk and is_associative(scatter.op)
-    while splits and scatter.count // chunk ** (len(levels) - 1) > TOP_CHUNKS * chunk:
-        levels.append(_combine_chunks(scatter, groups, levels[-1], chunk, chunk ** len(levels)))
+    proved = associativity(scatter.op) if scatter.count > TOP_CHUNKS * chunk else None
+    while proved and scatter.count // chunk ** (len(levels) - 1) > TOP_CHUNKS * chunk:
+        levels.append(_combine_chunks(scatter, groups, levels[-1], chunk, chunk ** len(levels), proved.skipping))
 
     for kernel, row, [column] in scatter.each_row("scatter_inverted", groups.size if by_keys else updates):
         if by_keys:
@@ -49,7 +49,9 @@ def emit_inverted(scatter: Scatter) -> None:
             _rewrite_group(kernel, scatter, groups, levels, chunk, group, column)
 
 
-def _combine_chunks(scatter: Scatter, groups: Groups, below: Level, chunk: int, span: int) -> Level:
+def _combine_chunks(
+    scatter: Scatter, groups: Groups, below: Level, chunk: int, span: int, skipping: tuple[int, ...]
+) -> Level:
     """The next level. Each of its pieces stands for `span` places of the order, if those are in one group."""
     updates = groups.order.shape.size
     scratch = [scatter.instruction.scratch(updates // span * scatter.width, each) for each in scatter.accumulators]
@@ -62,7 +64,11 @@ def _combine_chunks(scatter: Scatter, groups: Groups, below: Level, chunk: int, 
             with kernel.when(first.equals(last)):
                 total = Locals(kernel, below(kernel, piece * chunk, column), column.lanes)
                 for step in kernel.loop(chunk - 1, scatter.fusion.unroll_limit(2 * UNROLL - 1)):
-                    scatter.combine(kernel, total, below(kernel, piece * chunk + step + 1, column))
+                    keys = [each for array, each in enumerate(total.get()) if array in skipping]
+                    scatter.combine(kernel, total, values := below(kernel, piece * chunk + step + 1, column))
+                    for key in keys:  # An update that would be skipped gives way, if it came first.
+                        pairs = zip(total.get(), values, strict=True)
+                        total.set([select(key.equals(key), old, new.to(old.element)) for old, new in pairs])
                 for storage, value in zip(scratch, total.get(), strict=True):
                     storage.buffer(kernel).store(piece * scatter.width + column, value)
 
