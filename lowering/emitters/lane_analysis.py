@@ -17,12 +17,13 @@ from hlokit.lowering.emitters.nesting import deepest, depth_of
 from hlokit.lowering.formulas import Formulas
 from hlokit.lowering.index import Index, IndexLike, variable
 from hlokit.lowering.loops import slices_of, stacking_update
-from hlokit.lowering.positions import ZERO, Position, Read, delinearize, linearize
+from hlokit.lowering.positions import ZERO, Position, Read, delinearize, linearize, pad_source
 
 MAX_SHARED_SIZE = 4  # State this small, such as a counter or a random key, has a copy in each thread.
 MAX_STATE_WORDS = 64
 MAX_WORK = 1536  # Ops for each lane in one iteration. They are all unrolled.
-MAX_NESTED_OPS = 48  # MAX_WORK bounds the code already. This keeps the emitter within Python's stack.
+MAX_NESTED_OPS = 48  # Keeps the emitter within Python's stack.
+MAX_NESTED_BRANCHES = 5  # Each emits anew what the work counts once.
 _SIMPLE = mhlo.ElementwiseOp | mhlo.MovementOp | mhlo.ConstantOp | mhlo.IotaOp
 _INDEXING = mhlo.DynamicSliceOp | mhlo.GatherOp | mhlo.ReduceOp | mhlo.MapOp
 
@@ -133,20 +134,32 @@ def _traced(loop: LaneLoop) -> LaneLoop | None:
             return None
         splits |= {each.result: split for each in slices_of(update)}
     inside, reads = FusionView([], {}, [], unrolls_fully=True), loop.reads(lane)
-    work, computed = 0, set[Read]()
+    work, computed, branching = 0, set[Read](), set[ir.Value]()
     for is_shared in False, True:
         roots = [read for split, read in reads if (split.lanes == 1) == is_shared]
         for value, position in inside.trace(roots, lambda op: op.operation.block in blocks):
             op = producer(value)
             if op is not None and op.operation.block in blocks and (value, position) not in computed:
                 computed.add((value, position))
+                branching.update([value] if _branches(op, position) else ())
                 if (work := work + _work(op)) > MAX_WORK:
                     return None
             if value not in splits or splits[value].lanes == 1:
                 continue
             if is_shared or splits[value].lane_and_component(linearize(position, shape_of(value).dims))[0] != lane:
                 return None
+    ops = (op for block in blocks for op in body_ops(block))
+    if branching and deepest(ops, lambda op: op.results[0] in branching) > MAX_NESTED_BRANCHES:
+        return None
     return replace(loop, work=work, elements=Counter(value for value, _ in computed))
+
+
+def _branches(op: ir.OpView, position: Position) -> bool:
+    """Whether it is only at run time that an op can tell which operand an element comes from."""
+    if isinstance(op, mhlo.PadOp):
+        inside, _ = pad_source(op, position)
+        return not (inside.always or inside.never)
+    return isinstance(op, mhlo.ConcatenateOp) and bool(position[op.dimension].terms)
 
 
 def _own_predicate(op: mhlo.WhileOp) -> ir.Value | None:

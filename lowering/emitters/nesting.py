@@ -1,6 +1,8 @@
 """How deeply ops nest in one kernel. Code, indices and repeated work can grow exponentially with that depth."""
 
 from collections.abc import Callable, Iterable
+from itertools import accumulate
+from operator import mul
 
 from mlir import ir
 
@@ -17,17 +19,28 @@ def depth_of(op: ir.OpView) -> int:
     """What an op adds to the depth of all that it reads."""
     match op:
         case mhlo.ReduceOp() if not is_hero(op):
-            return DOUBLING * max(op.length - 1, 0).bit_length()
+            return _depth_of_copies(op.length)
         case mhlo.ConcatenateOp():  # Many pieces are seldom all made from one value.
-            return DOUBLING * min(len(op.operands) - 1, 2)
-        case mhlo.ReshapeOp():  # After a transpose, each new index holds the old one twice, but often folds.
-            old, new = ([size for size in dims if size > 1] for dims in (shape_of(op.operand).dims, op.shape.dims))
-            return (DOUBLING - 1) * (old != new)
+            return _depth_of_copies(min(len(op.operands), 4))
+        case mhlo.ReshapeOp():  # The index of each dimension that it merges holds the whole of the merged one.
+            return _depth_of_copies(_most_merged(op))
         case mhlo.ReduceOp():  # Planning a chain takes the cube of its stages.
             return 2
         case mhlo.PadOp() | mhlo.GatherOp() | mhlo.DynamicSliceOp() | mhlo.MapOp():  # The emitter recurses for these.
             return 1
     return 0
+
+
+def _depth_of_copies(count: int) -> int:
+    return DOUBLING * max(count - 1, 0).bit_length()
+
+
+def _most_merged(op: mhlo.ReshapeOp) -> int:
+    """How many of the operand's dimensions, at most, one index of the result is split into."""
+    ends, most, run = set(accumulate(op.shape.dims, mul)), 0, 0
+    for end in accumulate((size for size in shape_of(op.operand).dims if size > 1), mul):
+        most, run = max(most, run + 1), 0 if end in ends else run + 1
+    return most
 
 
 def deepest(ops: Iterable[ir.OpView], depth: Callable[[ir.OpView], int] = depth_of) -> int:

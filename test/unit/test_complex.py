@@ -232,7 +232,7 @@ def test_the_run_tool(tmp_path, capsys):
     (tmp_path / "conj.mlir").write_text(stablehlo(jnp.conj, jax.ShapeDtypeStruct((), np.complex64)))
     assert main([program, "-o", saved]) == main([program, "--input", saved]) == 0
     assert np.load(saved).imag != 0
-    assert capsys.readouterr().out == f"result 0: complex64[]\n{np.array(np.load(saved).conj())}\n"
+    assert capsys.readouterr().out == f"result 0: complex64[]\n{np.array2string(np.load(saved).conj())}\n"
 
 
 @pytest.mark.parametrize(

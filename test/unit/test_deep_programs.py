@@ -1,5 +1,6 @@
 """Long chains of one kind of step, whose code, indices or work would explode if they were one kernel."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -36,6 +37,11 @@ CHAINS = {
     "pads": (lambda numpy, x: numpy.pad(x * 3, (1, 0)), 170, X[0]),
     "gathers": (chase, 200, ORDER, ORDER),
     "shuffles": (lambda numpy, x: x.reshape(3, 80).T.reshape(240) + 1, 30, random(240, np.int32)),
+    "wide shuffles": (
+        lambda numpy, x: x.transpose(3, 1, 0, 2).reshape(x.shape) + 1,
+        12,
+        random((2, 3, 5, 7), np.int32),
+    ),
     "picks": (pick, 24, X[:, :1], PICKS),
     "stages": (lambda numpy, x: x - x.max(1, keepdims=True) // 2, 20, random((4, 300), np.int32)),
 }
@@ -61,6 +67,24 @@ def test_a_deep_body_keeps_its_loop_on_the_host():
         return lax.scan(lambda state, each: (repeated(rotate, 120, state, each), state[0]), x[:3], x)
 
     assert "lanes" not in emitters(check(function, X[0]))
+
+
+def test_a_body_that_branches_deeply_keeps_its_loop_on_the_host():
+    def function(x):
+        def step(i, total):
+            return repeated(lambda numpy, y: numpy.roll(y, 1) * 3 + y, 12, x + total)[i]
+
+        return lax.fori_loop(0, 20, step, np.int32(1))
+
+    assert "lanes" not in emitters(check(function, ORDER, reference=jax.disable_jit()(function)))
+
+
+@pytest.mark.parametrize(("shape", "count"), [((1, 224, 224, 3), 5), ((2, 14, 14, 24), 9)])
+def test_repeated_shuffles_do_not_overflow_their_indices(shape, count):
+    def function(x):
+        return repeated(lambda _, x: x.transpose(0, 3, 1, 2).reshape(shape) + 1, count, x)
+
+    check(function, random(shape, np.int32), reference=function)
 
 
 def test_a_sum_merges_with_producers_that_are_each_further_back():

@@ -53,7 +53,7 @@ def test_a_saved_executable_runs_as_before(path):
         loaded = hlokit.load(file)
         assert loaded.program == executable.program
         assert_same(loaded(X), executable(X))
-    with pytest.raises(hlokit.CompileError, match=r"which hlokit\.load reads"):
+    with pytest.raises(hlokit.CompileError, match=r"which hlokit\.load and hlokit-run read"):
         hlokit.compile(path)
 
 
