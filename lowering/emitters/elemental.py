@@ -68,7 +68,7 @@ class Elemental:
             if storage := self.fusion.sources.get(read[0]):
                 self.provide(*read, self.load(storage, storage.address(read[1])))
                 continue
-            if (pinned := self.kernel.recall(("pinned", read[0]))) is not None:
+            if (pinned := self._pinned(read[0])) is not None:
                 self.provide(*read, pinned)
                 continue
             if self.outer and not _is_inside(read[0], self.body):
@@ -112,6 +112,8 @@ class Elemental:
         """Give the results of ops that another emitter has run, for whichever position they are read at."""
         for value, result in results.items():
             self.kernel.remember(("pinned", value), result.to(shape_of(value).element))
+            if result.lanes > 1:
+                self.kernel.remember("pinned lanes", True)
 
     def finish(self, results: Mapping[ir.Value, Reg], position: Position) -> None:
         """Hand the rest of the fusion the results at a position, of ops that `used_in_place` has found."""
@@ -146,6 +148,16 @@ class Elemental:
 
     def _lanes(self, position: Position) -> int:
         return max([1, *(index.lanes for index in position), *(value.lanes for value in self.arguments)])
+
+    def _pinned(self, value: ir.Value) -> Reg | None:
+        return self.kernel.recall(("pinned", value))
+
+    def _lanes_of(self, op: ir.OpView, position: Position) -> int:
+        """A position that is clamped to a piece of size 1 loses its lanes, but a pinned value behind it does not."""
+        if (lanes := self._lanes(position)) > 1 or not self.kernel.recall("pinned lanes"):
+            return lanes
+        reads = self.fusion.trace([(op.results[0], position)], lambda each: self._pinned(each.results[0]) is None)
+        return max([1, *(pinned.lanes for value, _ in reads if (pinned := self._pinned(value)) is not None)])
 
     def _emit(self, op: ir.OpView, position: Position, operands: list[Reg]) -> None:
         if isinstance(op, mhlo.ReduceOp):
@@ -217,13 +229,12 @@ class Elemental:
     def _nested_reduce(self, op: mhlo.ReduceOp, position: Position) -> list[Reg]:
         """One loop for each reduced dimension, all in this thread."""
         initial = [self.at(init, ()) for init in op.init_values]
-        totals = Locals(
-            self.kernel, [each.to(accumulator_type(each.element)) for each in initial], self._lanes(position)
-        )
+        own_lanes = self._lanes_of(op, position)
+        totals = Locals(self.kernel, [each.to(accumulator_type(each.element)) for each in initial], own_lanes)
         dims = reduced_dims(op)
         # A short sum along the last dimension reads whole vectors, unless the lanes are in use already.
         has_vectors = op.length <= NESTED_UNROLL and len(op.input_dims) - 1 in op.dimensions
-        run = gcd(dims[-1], 4) if has_vectors and self._lanes(position) == 1 and not self.fusion.unrolls_fully else 1
+        run = gcd(dims[-1], 4) if has_vectors and own_lanes == 1 and not self.fusion.unrolls_fully else 1
 
         def visit(reduced: Position, unroll: int) -> None:
             if len(reduced) == len(dims):
@@ -297,7 +308,7 @@ class Elemental:
         """One of two values. Each is told whether its case holds in all lanes; if not, it must clamp its reads."""
         if condition.always or condition.never:
             return (on_true if condition.always else on_false)(True)
-        kernel, result = self.kernel, self.kernel.local(self.held_as(op.result), self._lanes(position))
+        kernel, result = self.kernel, self.kernel.local(self.held_as(op.result), self._lanes_of(op, position))
 
         def blend() -> Reg:
             return select(kernel.truth(condition), on_true(False), on_false(False))

@@ -10,7 +10,7 @@ from mlir import ir
 from hlokit.dialects import mhlo
 from hlokit.dialects.shapes import Dims, Shape
 from hlokit.dialects.traversal import producer
-from hlokit.lowering.emitters.memory import Storage
+from hlokit.lowering.emitters.memory import Storage, Window
 from hlokit.lowering.index import Atom, Index, Unknown, as_index, variable
 from hlokit.lowering.positions import Position, Read, any_position, delinearize, operand_reads, reshaped, unrolled_reads
 
@@ -64,12 +64,17 @@ class FusionView:
     def roots(self, position: Position) -> list[Read]:
         return [(value, reshaped(position, self.shape.dims, to.shape.dims)) for value, to in self.outputs]
 
+    def all_roots(self, position: Position) -> list[Read]:
+        """With the starts of an output that is a window, which may come from the same ops."""
+        starts = [(start, ()) for _, to in self.outputs if isinstance(to, Window) for start in to.starts]
+        return [*self.roots(position), *starts]
+
     @cached_property
     def used_in_place(self) -> list[ir.OpView]:
         """The ops with their own emitters whose elements each go to the same place of the outputs, and no other."""
         position = any_position(self.shape.dims)
         found: dict[ir.Value, bool] = {}
-        for value, place in self.trace(self.roots(position)):
+        for value, place in self.trace(self.all_roots(position)):
             if (
                 value not in self.sources
                 and (op := producer(value)) is not None

@@ -97,6 +97,7 @@ class Reg:
     def broadcast(self, lanes: int) -> "Reg":
         if self.lanes == lanes:
             return self
+        assert self.lanes == 1, f"{self.lanes} lanes cannot become {lanes}"  # Or MLIR would abort, later.
         return Reg(
             emit("vector.broadcast", type_of(self.element.register_name, lanes), self.value), self.element, lanes
         )

@@ -44,7 +44,7 @@ def find_staged_gather(instruction: Instruction, fusion: FusionView) -> StagedGa
     if fusion.layout != row_major(len(dims)) or not any(isinstance(op, mhlo.GatherOp) for op in fusion.ops):
         return None
     position = any_position(dims)
-    reads = [read for read in fusion.trace(fusion.roots(position)) if isinstance(producer(read[0]), mhlo.GatherOp)]
+    reads = [read for read in fusion.trace(fusion.all_roots(position)) if isinstance(producer(read[0]), mhlo.GatherOp)]
     counts = Counter(value for value, _ in reads)
     for op, place in ((value.owner, place) for value, place in reads if counts[value] == 1):
         table, [(_, source), *_] = shape_of(op.operand), operand_reads(op, place)

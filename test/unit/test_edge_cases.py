@@ -101,3 +101,28 @@ def test_a_reduce_that_is_the_same_in_each_iteration_runs_before_the_loop():
 )
 def test_an_op_with_its_own_emitter_under_a_condition_along_a_dimension_of_one(own, widen):
     check(lambda x: widen(own(x)).max(0), random((1, 128), np.int32))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda x: x[:, :7].sum(1, x.dtype)[:, None], lambda x: jnp.take_along_axis(x, x & 255, 1, mode="clip")],
+    ids=["sum", "gather"],
+)
+def test_an_update_that_says_where_it_goes(make):
+    def function(base, x):
+        update = make(x)
+        return lax.dynamic_update_slice(base, update, (update[5, 0] & 7, np.int32(0)))
+
+    x = random((300, 400), np.int32)
+    check(function, random((310, jax.eval_shape(make, x).shape[1]), np.int32, 1), x)
+
+
+@pytest.mark.parametrize(
+    "inner", [lambda x: jnp.pad(x[:20], ((0, 20), (0, 0))), lambda x: jnp.stack([x, x * x], 2).sum(2, x.dtype)]
+)
+def test_one_column_of_what_needs_the_totals_of_several(inner):
+    def function(x):
+        column = (inner(x - x.max(0, keepdims=True)) ** 2)[:, :1]
+        return jnp.pad(column, ((0, 0), (0, 3))).sum(0, x.dtype)
+
+    check(function, random((40, 4), np.int32))
