@@ -18,26 +18,26 @@ from hlokit.lowering.pipeline import DEFAULT
 
 # A short program for each kernel. After a change to what is drawn, the fuzzer's tally gives new seeds.
 KERNELS_BY_SEED = {
-    124: "scatter_count scatter_allot scatter_order",
-    137: "lanes",
-    144: "scatter_chunks",
-    217: "scatter_elect scatter_winners",
-    309: "scatter_pairwise",
-    409: "scatter_bins",
-    553: "scatter_bounds scatter_inverted",
+    8: "column",
+    51: "transpose loop",
+    144: "scatter_bounds scatter_inverted",
+    202: "scatter_pairwise",
+    411: "lanes",
+    518: "row",
     588: "matmul",
-    669: "scan",
-    1228: "row",
+    657: "scatter_atomics",
+    749: "chain",
+    820: "scatter_cached",
+    1079: "staged_gather",
     1549: "sort sort_split sort_merge",
-    1654: "chain",
-    1730: "scatter_stores",
-    2077: "staged_gather",
-    2104: "scatter_cached",
-    2297: "transpose loop",
-    2599: "column",
-    2646: "scatter_atomics",
-    3118: "scatter_sorted",
-    3299: "short",
+    1654: "scatter_chunks",
+    1745: "scatter_bins",
+    1787: "scatter_count scatter_allot scatter_order",
+    1876: "short",
+    2300: "scatter_sorted",
+    2319: "scatter_stores",
+    2386: "scatter_elect scatter_winners",
+    2968: "scan",
 }
 
 
@@ -70,7 +70,7 @@ class SwapSubtractions(Pass):
 
 def test_a_planted_fault_is_found_and_shrunk():
     broken = DEFAULT.insert(SwapSubtractions(), before="hlo-fusion")
-    program = draw_program(1742)
+    program = draw_program(2141)
     fault = judge(program, pipeline=broken).fault
     assert fault.startswith("differs from hlokit unfused")
     small, _ = shrink(program, fault, pipeline=broken)

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 from arrays import INDEX_TYPES, SIZES, draw_ids, draw_size
-from builder import kind
+from builder import kind, scalar
 from jax import lax
 from known import Known, is_inexact, require
 
@@ -76,6 +76,23 @@ def concatenate(b):
     b.emit(lambda *pieces: lax.concatenate(pieces, axis), *b.rng.sample(pieces, len(pieces)))
 
 
+@kind(2)
+def refilled(b, x=None):
+    """A part of an array, padded or joined to the rest again. The shape stays, so it fuses with what made the array."""
+    x = x or b.pick(rank=1)
+    axis = b.rng.randrange(x.rank)
+    require((size := x.shape[axis]) > 1)
+    cut, pads, swaps = b.rng.choice([1, 1, size // 2, size - 1]), b.chance(0.5), b.chance(0.3)
+
+    def refill(x):
+        part, rest = lax.slice_in_dim(x, 0, cut, axis=axis), lax.slice_in_dim(x, cut, size, axis=axis)
+        if pads:
+            return lax.pad(part, scalar(0, x), [(0, (size - cut) * (each == axis), 0) for each in range(x.ndim)])
+        return lax.concatenate([rest, part] if swaps else [part, lax.rev(rest, [axis])], axis)
+
+    return b.emit(refill, x)
+
+
 @kind(4)
 def broadcast(b):
     x = b.pick()
@@ -123,7 +140,12 @@ def dynamic_update_slice(b):
     def updated(x, update, *starts):
         return lax.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
 
-    b.emit(updated, x, update, *_starts(b, x), indices=range(2, 9))
+    if update.size and not update.known.error and b.chance(0.25):  # The update says where it goes.
+        first = b.emit(lambda update: update.ravel()[-1], update)
+        starts = [b.emit(lambda start: start & 3, b.convert(first, np.dtype(np.int32)))] * x.rank
+    else:
+        starts = _starts(b, x)
+    b.emit(updated, x, update, *starts, indices=range(2, 9))
 
 
 @kind(1)

@@ -11,7 +11,7 @@ from jax import lax
 from known import Known, approximate, is_float, is_inexact, is_integer, require
 
 from steps.elementwise import BITWISE, has_functions, is_number, is_ordered, is_real_number
-from steps.movement import some_axes
+from steps.movement import refilled, some_axes
 
 
 def draw_combiner(b, x, count):
@@ -107,6 +107,8 @@ def chain(b):
         total, x = b.moderate(reduce(b, x, axes)), b.moderate(x)
         known = (x.known + total.known).computed_in(x.dtype)
         x = b.emit(lambda x, total: x - lax.broadcast_in_dim(total, x.shape, kept), x, total, known=known)
+        while b.chance(0.25):
+            x = refilled(b, x)
     if kept and b.chance(0.4):
         reduce(b, x, tuple(kept))
 
