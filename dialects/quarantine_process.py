@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from mlir import ir
@@ -73,7 +74,7 @@ def _crash_in_text(parse: Callable[[bytes], bytes], text: bytes, last_words: byt
 
 def _in_a_fork(work: Callable[[bytes], bytes], data: bytes) -> tuple[bytes, bool]:
     """What the work gave, or else what it printed, and whether it crashed. Even a survivor's heap may be corrupt."""
-    with os.fdopen(os.memfd_create("result"), "w+b") as result, os.fdopen(os.memfd_create("errors"), "w+b") as errors:
+    with TemporaryFile() as result, TemporaryFile() as errors:
         if (child := os.fork()) == 0:
             os.dup2(errors.fileno(), sys.stderr.fileno())
             _limit_resources(len(data))
