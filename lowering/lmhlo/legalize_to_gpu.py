@@ -142,8 +142,11 @@ class _Legalizer:
             earlier_memrefs, ops = self.emitted[key]
             self.repeat(ops, dict(zip(earlier_memrefs, memrefs, strict=True)))
         else:
-            with _one_instruction() as ops:
-                self.emit_fusion(fusion)
+            try:
+                with _one_instruction() as ops:
+                    self.emit_fusion(fusion)
+            except RecursionError:  # `hlo-fusion` makes none like it.
+                raise op_error(fusion, "nests too many pads, concatenates and gathers: split it") from None
             self.emitted[key] = memrefs, ops
 
     def repeat(self, ops: list[ir.OpView], mapping: dict[ir.Value, ir.Value]) -> None:

@@ -7,6 +7,9 @@ import pytest
 from jax import lax
 from support import check, emitters, random
 
+import hlokit
+from hlokit import toolkit
+
 X, W, PICKS = random((5, 8), np.int32), random((8, 8), np.int32, 1) | 1, np.int32([[0], [1], [1], [0], [1]])
 ORDER = np.random.default_rng(0).permutation(40).astype(np.int32)
 
@@ -96,3 +99,11 @@ def test_a_sum_merges_with_producers_that_are_each_further_back():
         return products, sum(negated)
 
     check(function, *(random(40, np.int32, seed) for seed in range(9)))
+
+
+def test_a_written_fusion_that_is_too_deep_is_refused():
+    def pads(x):
+        return [repeated(lambda _, y: (y * 3).padded(0, 1, 0), 300, toolkit.Tensor(x)).value]
+
+    with pytest.raises(hlokit.CompileError, match="nests too many pads"):
+        hlokit.compile(toolkit.build(lambda x: toolkit.mhlo.fusion([x], pads), "4xf32"))
