@@ -27,6 +27,7 @@ _TOKEN = re.compile(
     rb"""(?=[-"/<>(){}[\]\#!\na])(?:
       (?P<ignored> %s | //[^\r\n]* | -> | [<>]= )
     | (?P<shape> <(?=[\d?x]{4096}) )
+    | (?P<layout> \[(?=(?:[\s,\d]++|(?<=0)x\w++)*+[bfio]\s*+[,\]])(?=[^]]*?(?:\d{3}|0x)) )
     | (?P<opening> [<({[] )
     | (?P<closing> [>)}\]] )
     | (?P<alias> [#!][\w$.-]++ ) (?P<definition> \s*+=\s*+ )?
@@ -84,6 +85,8 @@ def _problems(text: bytes) -> Iterator[tuple[int, str]]:
             inner_depth, uses = aliases.get(token[0], (0, 0))
         elif kind == "shape":  # MLIR takes quadratic time over one.
             yield token.start(), f"this type has too many dimensions: the limit is {MAX_RANK}"
+        elif kind == "layout":  # Of a convolution. Its parser makes a list as long as the largest number.
+            yield token.start(), f"this layout names too high a dimension: the limit is {MAX_RANK}"
         elif kind == "affine":
             yield token.start(), f"this affine expression is too long: the limit is {MAX_AFFINE_LENGTH} characters"
         if depth + inner_depth > MAX_BRACKETS:

@@ -103,6 +103,10 @@ BAD_PROGRAMS = {
     "stands for too many aliases": [with_attribute("#a60", aliases(60, "1", "[#, #]"))],
     "affine expression is too long": [with_attribute(f"affine_map<(d0) -> ({'-' * 200_000}d0)>")],
     "too many dimensions": [program(type_=f"tensor<{'1x' * 100_000}f32>")],
+    "too high a dimension": [
+        with_attribute(f"#stablehlo.conv<{layout}x[0, i, o]->[b, 0, f]>")
+        for layout in ("[b, 140737488355328, f]", "[4000000000, b, f]", "[b, 0xFFFFFFFFFF, f]", "[0xFFFFFFFFFF, b, f]")
+    ],
     "tuples nest too deeply": [program(type_="tuple<" * 33 + T + ">" * 33)],
     "64 levels of regions and calls": [program(nested(65, in_fusion)), calls(64, 1), calls(400, 1, in_map)],
     "nests combiners too deeply": [program(nested(5, in_reduce))],
