@@ -1,6 +1,7 @@
 """Keeps from MLIR the text that would crash it.
 
-Its parsers and printers recurse with no limit, and its bindings abort on a name that is not UTF-8.
+Its parsers and printers recurse with no limit, and its bindings abort on a name that is not UTF-8, or that
+they cut to nothing at a NUL.
 """
 
 import re
@@ -40,8 +41,8 @@ _TOKEN = re.compile(
 
 
 def screened(text: bytes) -> bytes:
-    """The text with U+FFFD for what is not UTF-8, be it raw or escaped. No op of ours reads a binary string."""
-    text = re.sub(rb"\\(?:\\|[89A-Fa-f][0-9A-Fa-f](?:\\[89A-Fa-f][0-9A-Fa-f])*)", _unescaped, _as_utf8(text))
+    """The text with U+FFFD for NUL and what is not UTF-8, raw or escaped. No op of ours reads a binary string."""
+    text = re.sub(rb"\\(?:\\|00|[89A-Fa-f][0-9A-Fa-f](?:\\[89A-Fa-f][0-9A-Fa-f])*)", _unescaped, _as_utf8(text))
     for place, problem in _problems(text):
         line, column = text.count(b"\n", 0, place) + 1, place - text.rfind(b"\n", 0, place)
         raise CompileError(problem, f"{NAMELESS_FILE}:{line}:{column}")
@@ -60,7 +61,7 @@ def has_non_tensors(text: bytes) -> bool:
 
 
 def _as_utf8(text: bytes) -> bytes:
-    return text.decode(errors="replace").encode()
+    return text.decode(errors="replace").replace("\0", "\ufffd").encode()
 
 
 def _unescaped(escapes: re.Match[bytes]) -> bytes:

@@ -63,6 +63,8 @@ def deserialize(data: bytes) -> Any:
     (_, version, checksum), body = _HEADER.unpack_from(data), memoryview(data)[_HEADER.size :]
     if version > VERSION:
         raise _too_new(f"format {version}")
+    if version == 0:
+        raise FileError("this saved executable is damaged: no format has the number 0")
     if hashlib.sha256(body).digest() != checksum:
         raise FileError("this saved executable is damaged or cut short: its checksum is wrong")
     try:

@@ -12,6 +12,7 @@ from mlir import ir
 
 import hlokit
 from hlokit.dialects.reader import read_module
+from hlokit.runtime.serialization import serialize
 from hlokit.tools import opt, run
 
 T = "tensor<f32>"
@@ -258,3 +259,15 @@ def test_a_private_output_stays_private(folder):
     Path("x.npy").chmod(0o600)
     assert run.main(["negate.mlir", "-o", "x.npy"]) == 0
     assert Path("x.npy").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("nul", ["\\00", "\0"], ids=["escaped", "raw"])
+def test_a_name_that_starts_with_nul(nul):
+    text = f'func.func @main(%x: tensor<i8> {{"{nul}a.b" = 1}}) -> tensor<i8> {{ return %x : tensor<i8> }}'
+    assert hlokit.compile(text, donate_argnums=0)(3).item() == 3
+
+
+def test_a_saved_executable_whose_format_number_is_wiped():
+    data = serialize(hlokit.compile(program()).program)
+    with pytest.raises(hlokit.FileError, match="no format has the number 0"):
+        hlokit.load(data[:8] + bytes(4) + data[12:])
