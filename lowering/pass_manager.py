@@ -74,12 +74,16 @@ class Pass:
             inspect.signature(cls).bind(**values)
         except TypeError:
             raise CompileError(f"pass '{cls.name}' lacks an option: {', '.join(cls.describe_options())}") from None
-        with blamed_on(f"pass '{cls.name}'") if cls.is_users() else nullcontext():
+        with _blaming(cls):
             return cls(**values)
 
     @classmethod
     def is_users(cls) -> bool:
         return not cls.__module__.startswith("hlokit.")
+
+
+def _blaming(each: Pass | type[Pass]) -> AbstractContextManager[None]:
+    return blamed_on(f"pass '{each.name}'") if each.is_users() else nullcontext()
 
 
 @dataclass(frozen=True)
@@ -173,8 +177,7 @@ def run_passes(
         with ExitStack() as stack:
             for observer in observers:
                 stack.enter_context(observer(each, module))
-            blame = blamed_on(f"pass '{each.name}'") if each.is_users() else nullcontext()
-            with module.context, module.operation.location, blame:
+            with module.context, module.operation.location, _blaming(each):
                 each.run(module)
             if verify_each or each.is_users():
                 try:

@@ -187,10 +187,15 @@ def python_scalar(number: Any, dtype: np.dtype) -> np.ndarray:
     kind = builtin_dtype(dtype).kind
     if kind not in {bool: "b", int: "iufc", float: "fc", complex: "c"}[type(number)]:
         return np.array(number)
-    with suppress(OverflowError), np.errstate(over="ignore"):
-        array = np.array(float(number) if kind == "f" else number, dtype)
-        held = array.item()
-        if held == number if kind in "iu" else cmath.isfinite(held) or not cmath.isfinite(number):
+    with suppress(OverflowError):
+        if kind in "biu":
+            array = np.array(number, dtype)
+            fits = int(array) == number
+        else:
+            with np.errstate(over="ignore"):
+                array = np.array(float(number) if kind == "f" else number, dtype)
+            fits = cmath.isfinite(array.item()) or not cmath.isfinite(number)
+        if fits:
             return array
     raise ArgumentError(f"{number} does not fit in {dtype}")
 

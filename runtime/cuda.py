@@ -101,14 +101,15 @@ class CudaDevice(Device):
     def cublas(self, for_graphs: bool) -> "Cublas":
         from hlokit.runtime.cublas import WORKSPACE_BYTES, Cublas  # Slow to load, and most programs do without.
 
-        with self.driver.capturing:  # Starting it synchronizes the context.
+        cuda = self.driver
+        with cuda.capturing:  # Starting it synchronizes the context.
             if for_graphs not in self._libraries:
                 workspace = self.allocate(WORKSPACE_BYTES)
-                self._libraries[for_graphs] = self.driver.with_room(Cublas, self.driver, workspace, for_graphs)
+                self._libraries[for_graphs] = cuda.with_room(cuda.in_context, Cublas, cuda, workspace, for_graphs)
         return self._libraries[for_graphs]
 
     def gemm(self, thunk: GemmThunk) -> Callable[[int, int, int], None]:
-        return partial(self.driver.with_room, self.cublas(for_graphs=False).gemm(thunk))
+        return partial(self.driver.with_room, self.driver.in_context, self.cublas(for_graphs=False).gemm(thunk))
 
     def synchronize(self) -> None:
         if self.pool.returned:

@@ -85,9 +85,9 @@ class Driver:
     def with_room(self, call: Callable[..., T], *arguments: object) -> T:
         """Make a call that needs GPU memory. If there is none, free all that can be, and try again."""
         with suppress(OutOfMemory):
-            return self.in_context(call, *arguments)
+            return call(*arguments)
         self._make_room()
-        return self.in_context(call, *arguments)
+        return call(*arguments)
 
     def new_marker(self) -> Any:
         """An event that only orders work."""

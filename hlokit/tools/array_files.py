@@ -10,12 +10,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hlokit.errors import HlokitError
 from hlokit.runtime.array import builtin_dtype
-from hlokit.runtime.program import ArraySpec
+from hlokit.runtime.program import ArraySpec, dtype_named
 from hlokit.tools.common import STANDARD_STREAM, read_input
 
 Arrays = list[np.ndarray]
@@ -72,7 +71,7 @@ def _read_npy(data: bytes) -> np.ndarray:
     # NumPy gives float8_e5m2 a name that it cannot read back.
     header, brace, elements = data.partition(b"}")
     array = np.lib.format.read_array(io.BytesIO(header.replace(b"'<f1'", b"'|V1'") + brace + elements))
-    return array.view(ml_dtypes.float8_e5m2) if b"'<f1'" in header else array
+    return array.view(dtype_named("float8_e5m2")) if b"'<f1'" in header else array
 
 
 def _stored_dtype(dtype: np.dtype) -> np.dtype:

@@ -8,7 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from cuda_support import borrowed, calls_during, compiled, load, nested, nested_case, powers, powers_case, put, warm_up
+from cuda_support import (
+    borrowed,
+    calls_during,
+    compiled,
+    is_fake,
+    load,
+    nested,
+    nested_case,
+    powers,
+    powers_case,
+    put,
+    warm_up,
+)
 from fake_cuda import FakeCublas, FakeDriver
 from jax import lax
 from mlir import ir
@@ -272,6 +284,15 @@ def test_a_thread_keeps_the_context_of_another_gpu():
     warm_up(lambda: executable(*arguments))
     assert_same(executable(*arguments)[1], nested(*case)[1])
     assert fake.calls["cuGraphLaunch"] and not device._borrowed
+    assert fake.contexts == [other]
+
+
+def test_cublas_runs_on_a_thread_that_has_another_context(with_cublas):
+    if not is_fake(with_cublas):
+        pytest.skip("it takes a second GPU")
+    fake, case = with_cublas.driver.unchecked, powers_case(2)
+    fake.contexts[-1] = other = 0xD0
+    assert_same(load(with_cublas, powers, *case)(*case), powers(*case))
     assert fake.contexts == [other]
 
 
