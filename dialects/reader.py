@@ -12,7 +12,7 @@ from hlokit.dialects.declaration import Op
 from hlokit.dialects.diagnostics import NAMELESS_FILE, DynamicShapesError, describe, from_mlir_error
 from hlokit.dialects.kernels import check_kernels
 from hlokit.dialects.quarantine import as_text, is_bytecode, is_stablehlo_bytecode, try_parsing
-from hlokit.dialects.screening import has_non_tensors, is_unusual, screened
+from hlokit.dialects.screening import has_huge_attribute, has_non_tensors, is_unusual, screened
 from hlokit.dialects.shapes import Dims
 from hlokit.dialects.traversal import attributes_of, rebuild, replace_op, walk
 from hlokit.dialects.verifier import verify
@@ -72,7 +72,7 @@ def _parse(source: LoadedSource, shapes: Sequence[Dims] | None) -> ir.Module:
 
     from hlokit.dialects.importer import import_module  # Loads jaxlib, which our own forms do without.
 
-    if has_non_tensors(text):
+    if has_non_tensors(text) or has_huge_attribute(text):
         try_parsing(text, in_jaxlib=True)
     try:
         return import_module(text, source.export, shapes)

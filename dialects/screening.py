@@ -60,6 +60,11 @@ def has_non_tensors(text: bytes) -> bool:
     return any(_NON_TENSOR.findall(text))
 
 
+def has_huge_attribute(text: bytes) -> bool:
+    """Whether an attribute may repeat one value millions of times. jaxlib's verifiers may make a list of that."""
+    return bool(re.search(rb"=\s*+dense\s*+<[^>]{0,80}+>\s*+:\s*+tensor<(?:\dx?){8,}+(?<=x)", text))
+
+
 def _as_utf8(text: bytes) -> bytes:
     return text.decode(errors="replace").replace("\0", "\ufffd").encode()
 

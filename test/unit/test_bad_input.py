@@ -121,6 +121,10 @@ BAD_PROGRAMS = {
     ":3:1: error: MLIR crashes on": [with_attribute("array<index: 1>")],
     ":5:1: error: MLIR crashes on": [kernel(f"%0 = vector.shuffle %t, %t [0] : {T}, {T}")],
     "MLIR crashes on": [
+        *(
+            program(f'"mhlo.broadcast"(%x) <{{broadcast_sizes = dense<0> : tensor<{size}xi64>}}> : ({T}) -> {T}')
+            for size in (99_999_999_999, 4_000_000_000)
+        ),
         program(f"stablehlo.while() cond {{ {COMPARISON} stablehlo.return %0 : f32 }} do {{ stablehlo.return }}"),
     ],
     "launches @kernels::@gone, which is not defined": [kernel().replace("::@k", "::@gone")],
